@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+from contextlib import closing
 from types import SimpleNamespace
 
 import msgspec
@@ -73,6 +74,13 @@ def settled(kafka, topic):
     partitions = admin.topics([topic])[topic].partitions
     wait_until(lambda: admin.end_offsets(partitions) == admin.high_offsets(partitions))
     return messages(kafka, topic)
+
+
+def committed(kafka, group, topic, partitions=1):
+    """The group's offset in each partition. It is negative where there is none."""
+    with closing(Consumer({"bootstrap.servers": kafka.brokers, "group.id": group})) as consumer:
+        places = consumer.committed([TopicPartition(topic, n) for n in range(partitions)], 60)
+    return [place.offset for place in places]
 
 
 def json_rows(kafka, topic):

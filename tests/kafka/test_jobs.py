@@ -15,12 +15,9 @@ import duckdb
 import polars as pl
 import psutil
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
-from tailrace_connectors.kafka.admin import Admin
-from tailrace_connectors.kafka.brokers import Brokers
-from tests.kafka.driving import json_rows, messages, producer, send, settled
+from tests.kafka.driving import committed, json_rows, messages, producer, send, settled
 from tests.support.cluster import Cluster, wait_until
 from tests.support.scenario import assert_same_rows
 
@@ -198,9 +195,7 @@ def test_a_job_that_died_before_its_commit_finishes_it_and_finds_new_partitions(
     wait_until(lambda: len(messages(kafka, target)) >= 4)
     shell.run("stop", "copy")
     assert sorted(json_rows(kafka, target)["n"]) == [0, 1, 2, 3]
-    asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions("tailrace-copy")])
-    places = asked["tailrace-copy"].result().topic_partitions
-    assert {p.partition: p.offset for p in places if p.topic == source} == {0: 2, 1: 1, 2: 1}
+    assert committed(kafka, "tailrace-copy", source, 3) == [2, 1, 1]
 
 
 def test_a_job_killed_within_a_commit_resumes_before_or_after_the_transaction_times_out(
@@ -220,12 +215,9 @@ def test_a_job_killed_within_a_commit_resumes_before_or_after_the_transaction_ti
         sent.append(len(sent) + 1)
         send(kafka, source, [{"n": sent[-1]}])
 
-    def committed():
-        return Admin(Brokers(kafka.brokers, None)).committed(source).get((source, 0))
-
     for timeout_ms in (600_000, 4000):
         start(timeout_ms)
-        wait_until(lambda: committed() == len(sent))
+        wait_until(lambda: committed(kafka, source, source) == [len(sent)])
         shell.write("hang", "")
         send_next()
         wait_until((shell.cwd / "hung").exists)
@@ -234,7 +226,7 @@ def test_a_job_killed_within_a_commit_resumes_before_or_after_the_transaction_ti
                 process.kill()
         shell.wait_until_no_process_is_left()
         (shell.cwd / "hung").unlink()
-        assert committed() == len(sent) - 1
+        assert committed(kafka, source, source) == [len(sent) - 1]
     assert -sent[-1] not in json_rows(kafka, target)["n"]
     start(600_000)
     shell.run("stop", "two")

@@ -1,19 +1,16 @@
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 import tailrace as tr
 from tailrace_connectors.kafka import fetching
-from tailrace_connectors.kafka.admin import Admin
-from tailrace_connectors.kafka.brokers import Brokers
 from tailrace_core.errors import OutageError, RestoreError
 from tests.files.driving import save
 from tests.files.live import Live
-from tests.kafka.driving import CONFIG, Reading, filled, producer, read, send
+from tests.kafka.driving import CONFIG, Reading, committed, filled, producer, read, send
 from tests.support.cluster import wait_until
 
 N = {"n": pl.Int64}
@@ -25,6 +22,11 @@ def numbered(*bounds):
 
 def done(asked):
     return [future.result() for future in asked.values()]
+
+
+def is_committed(kafka, reading, group, topic, offset):
+    reading.checkpointed()
+    return committed(kafka, group, topic) == [offset]
 
 
 def test_a_restore_goes_on_exactly_and_keeps_the_end_that_the_run_began_with(kafka):
@@ -62,19 +64,12 @@ def test_start_and_end_positions(kafka):
 
 
 def test_offsets_reach_the_group_and_a_later_run_can_start_from_them(kafka):
-    topic, admin = filled(kafka, numbered(5)), kafka.admin()
+    topic = filled(kafka, numbered(5))
     options = {"schema": N, "start": "committed", "end": "latest", "group": topic}
     with Reading(kafka, topic, **options) as reading:
         reading.until(lambda progress: progress.ended)
 
-        def committed():
-            reading.checkpointed()
-            (group,) = done(
-                admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(topic)])
-            )
-            return [place.offset for place in group.topic_partitions]
-
-        assert wait_until(committed) == [5]
+        wait_until(lambda: is_committed(kafka, reading, topic, topic, 5))
     send(kafka, topic, numbered(5, 8))
     assert read(kafka, topic, **options)["n"].to_list() == [5, 6, 7]
 
@@ -203,13 +198,7 @@ def test_a_partition_idles_only_while_it_is_known_to_be_caught_up(kafka):
             reading.now_ms += 1000
             return progress.idle
 
-        def is_committed():
-            reading.checkpointed()
-            admin = Admin(Brokers(kafka.brokers, None))
-            with suppress(OutageError):  # A broker loads its groups only when first asked.
-                return admin.committed("tailrace-test").get((topic, 0))
-
-        assert wait_until(is_committed) == 1
+        wait_until(lambda: is_committed(kafka, reading, "tailrace-test", topic, 1))
         assert reading.until(idle).watermark == 1000 * 1000 - 1
         send(kafka, topic, numbered(2000, 2007), 1)
         wait_until(lambda: reading.source.context.counters.gauges == {"lag_rows": 7})

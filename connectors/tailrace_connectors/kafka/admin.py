@@ -5,14 +5,13 @@ Invariant: every call returns or raises within its timeout, whatever state the b
 
 import difflib
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -33,8 +32,6 @@ from tailrace_core.errors import JobBuildError, OutageError, TailraceError
 
 _POLL_S = 0.05
 _GRACE_S = 1.0
-# The library aborts the process if a request to a group times out and is then answered after all.
-_GROUP_REQUEST_TIMEOUT_S = 3600
 _BROKER_DEFAULT = -1
 _FIRST, _LAST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
@@ -67,10 +64,10 @@ class Topic:
 
 class Admin:
     def __init__(self, brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> None:
+        self.brokers = brokers
         self._client = Client(AdminClient, brokers)
         self._admin = self._client.handle
         self._timeout_s = timeout_s
-        self._last_commit: Future[Any] | None = None
         self._uncommitted = brokers.get("isolation.level") == "read_uncommitted"
 
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
@@ -133,27 +130,6 @@ class Admin:
             with suppress(KafkaException):
                 ends[partition] = future.result().offset
         return ends
-
-    def committed(self, group: str) -> dict[Partition, int]:
-        asked = self._admin.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)], request_timeout=_GROUP_REQUEST_TIMEOUT_S
-        )
-        found = self._result(asked[group], f"read the offsets of group {group}").topic_partitions
-        return {Partition(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
-
-    def commit(self, group: str, offsets: Mapping[Partition, int]) -> None:
-        doing = f"commit offsets to group {group}"
-        # One that was given up on must not land after this one.
-        if self._last_commit and not wait([self._last_commit], self._timeout_s).done:
-            raise self._client.outage(doing)
-        places = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
-        asked = self._admin.alter_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group, places)], request_timeout=_GROUP_REQUEST_TIMEOUT_S
-        )
-        self._last_commit = asked[group]
-        for place in self._result(asked[group], doing).topic_partitions:
-            if place.error is not None:
-                raise self._client.failure(place.error, doing)
 
     def _settings(self, topic: str, *names: str) -> dict[str, str]:
         resource = ConfigResource("topic", topic)

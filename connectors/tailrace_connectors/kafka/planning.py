@@ -6,11 +6,13 @@ the checkpoint does not know; a partition that was added since is read from its 
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from tailrace_connectors.kafka.admin import Admin, Topic
+from tailrace_connectors.kafka.group import Group
 from tailrace_connectors.kafka.positions import Bound, Partition, Position, out_of_range, replaced
 from tailrace_core.errors import JobBuildError, TailraceError
 from tailrace_operators.source import Split
@@ -89,6 +91,9 @@ def _offsets(
         return admin.end_offsets(partitions)
     if isinstance(bound, dict):
         found = bound
+    elif bound == "committed":
+        with closing(Group(admin.brokers, group)) as offsets:
+            found = firsts | offsets.committed(partitions)
     else:
-        found = firsts | admin.committed(group) if bound == "committed" else firsts
+        found = firsts
     return {partition: found[partition] for partition in partitions if partition in found}

@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tailrace_connectors.kafka.admin import Admin, Topic
 from tailrace_connectors.kafka.brokers import Brokers
 from tailrace_connectors.kafka.clients import LoginError
+from tailrace_connectors.kafka.group import Group
 from tailrace_connectors.kafka.positions import Partition
 from tailrace_core.errors import TailraceError
 from tailrace_operators.operator import Context
@@ -35,7 +36,7 @@ class Watcher:
         self.refusal: LoginError | None = None
         self._topics_at = self._ends_at = -_EVERY_S
         self._names = topics
-        self._group = group
+        self._group = Group(brokers, group, _TIMEOUT_S)
         self._context = context
         self._offsets = offsets
         self._admin = Admin(brokers, _TIMEOUT_S)
@@ -71,6 +72,7 @@ class Watcher:
         self._closed = True
         self._look_now.set()
         self._committing.shutdown(cancel_futures=True)
+        self._group.close()
         self._thread.join()
 
     def _watch(self) -> None:
@@ -107,7 +109,7 @@ class Watcher:
         if (due := self._due) == self._committed:
             return
         try:
-            self._admin.commit(self._group, due)
+            self._group.commit(due)
         except TailraceError as error:
             self._complain("commit", f"{error}. Checkpoints hold them all the same.")
         else:
