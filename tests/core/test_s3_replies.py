@@ -1,29 +1,40 @@
 """What S3 and its relatives may demand or answer, and MinIO does not, from a scripted server."""
 
 import base64
+import gc
 import hashlib
+import io
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import BaseRequestHandler
 
 import pytest
 
 from tailrace_core.config import Config
 from tailrace_core.errors import OutageError, StorageError
 from tailrace_core.storage import Storage
+from tailrace_core.storage.driver import Fault
+from tailrace_core.storage.s3 import S3Driver
 
 SETTINGS = {"s3.access-key": "test", "s3.secret-key": "test", "s3.region": "us-east-1"}
 
 
 @contextmanager
-def serving(handler, scheme="http"):
+def listening(handler, scheme="http"):
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             endpoint = f"{scheme}://127.0.0.1:{server.server_port}"
-            yield Storage(Config(SETTINGS | {"s3.endpoint": endpoint}))
+            yield Config(SETTINGS | {"s3.endpoint": endpoint})
         finally:
             server.shutdown()
+
+
+@contextmanager
+def serving(handler, scheme="http"):
+    with listening(handler, scheme) as config:
+        yield Storage(config)
 
 
 def scripted(requests, **replies):
@@ -91,3 +102,14 @@ def test_a_failed_handshake_is_final_only_if_the_settings_are_wrong(reply, kind)
 
     with serving(handle, "https") as storage, pytest.raises(kind, match="SSL"):
         storage.read("s3://bucket/a")
+
+
+def test_a_link_that_breaks_under_an_upload_leaves_no_traceback_in_the_log(caplog):
+    with listening(BaseRequestHandler) as config:
+        driver = S3Driver("s3://bucket", "bucket", config)
+        for _ in range(50):
+            with pytest.raises(Exception, match=r"closed|connect|reset") as raised:
+                driver.put("/key", io.BytesIO(b"data"))
+            assert driver.classify(raised.value) is Fault.UNAVAILABLE
+    gc.collect()
+    assert not caplog.records

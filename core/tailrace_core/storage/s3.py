@@ -104,6 +104,7 @@ class S3Driver(ObjectDriver):
             # Concurrent reads begin with a HEAD, whose errors do not say what is wrong.
             max_concurrency=1,
         )
+        self._fs.loop.set_exception_handler(_log_unless_link_broke)
 
     def classify(self, error: Exception) -> Fault:
         if isinstance(error, _CredentialsError):
@@ -220,6 +221,12 @@ class S3Driver(ObjectDriver):
         if "?versionId=" in key:
             raise StorageError(f"{self.root}/{key}: a name on S3 cannot hold '?versionId='.")
         return f"{self._bucket}/{key}"
+
+
+def _log_unless_link_broke(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiohttp fails the request, and also leaves the error in the task that sent its body."""
+    if not isinstance(context.get("exception"), aiohttp.ClientConnectionError):
+        loop.default_exception_handler(context)
 
 
 def _use_md5(params: dict[str, Any], **_: object) -> None:
