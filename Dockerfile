@@ -2,7 +2,7 @@
 #
 # Invariant: both run as any user but root, on a read-only root file system.
 
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.14.8-slim-trixie AS base
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/tailrace --no-create-home tailrace \
  && install --directory --owner tailrace --group tailrace \

@@ -1,8 +1,8 @@
-# Every target sets up .venv first, so the machine needs only Python 3.11 or later and make.
+# Every target sets up .venv first, so the machine needs only Python and make.
 
-PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+UV := .venv/installer/bin/uv
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraint constraints.txt
 SOURCES := api connectors core jobmanager operators proto state taskmanager
 
@@ -56,15 +56,16 @@ reference: .venv/.dev
 kernels: .venv/.dev
 	$(BIN)/python -m tailrace.kernels record
 
-# Pins every package, keeping the present pins where pyproject.toml allows.
+# Pins every package, keeping the present pins where pyproject.toml allows. ARGS=--upgrade drops them.
 constraints: .venv/.uv
-	$(BIN)/python -m uv pip compile --quiet pyproject.toml --all-extras --universal \
-		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+	$(UV) pip compile --quiet pyproject.toml --all-extras --universal \
+		--no-header --no-annotate --output-file constraints.txt $(ARGS)
 
-.venv/.uv:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tailrace needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+# uv finds the Python that .python-version names, or downloads it.
+.venv/.uv: .python-version
+	python3 -m venv --clear .venv/installer
+	.venv/installer/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(UV) venv --quiet --allow-existing .venv
 	touch $@
 
 .venv/.runtime: .venv/.uv pyproject.toml constraints.txt

@@ -19,7 +19,7 @@ import duckdb
 from tests.support.cluster import Shell
 from tests.support.servers.install import ensure_installed, from_maven
 
-DEBEZIUM = "3.6.1.Final"
+DEBEZIUM = "3.8.0.Final"
 HERE = Path(__file__).parent
 TRANSACTION_ROWS = 100
 TUNING = {

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import click
 
-RIVALS_PYTHON = "3.11"  # Every pinned rival has wheels for it.
+RIVALS_PYTHON = "3.12"  # Every pinned rival has wheels for it.
 PACKAGES = {
-    "flink": ("apache-flink==2.3.0",),
+    "flink": ("apache-flink==2.4.0",),
     "spark": ("pyspark==4.3.0", "pandas", "pyarrow"),
     "pathway": ("pathway==0.33.0", "opentelemetry-sdk<1.40"),
     "bytewax": ("bytewax==0.21.1", "orjson"),
@@ -50,8 +50,8 @@ def install(engine: Engine, parent: Path) -> Path:
     """Return the engine's interpreter, having installed under `parent` whatever it lacks."""
     if engine.needs_java and not shutil.which("javac"):
         raise click.ClickException(
-            f"{engine.title} needs JDK 17, and javac is not on the PATH. Install it (on Debian, "
-            "openjdk-17-jdk-headless), or leave out Flink and Spark by naming others with --engine."
+            f"{engine.title} needs JDK 25, and javac is not on the PATH. Install it, "
+            "or leave out Flink and Spark by naming others with --engine."
         )
     if engine.environment is None:
         return Path(sys.executable)

@@ -35,7 +35,7 @@ HOME = ROOT / ".bench"
 LOG = DataSet(10_000_000, 100_000, 2, "uniform")
 PARTITIONS = 4
 TINY_ROWS = 1000
-FLINK_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
+FLINK_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.1.0-2.3"
 _FAR_FUTURE_MS = 4_000_000_000_000
 _ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "TAILRACE_JOBMANAGER"}
 _ENVIRONMENT |= {"PYTHONPATH": str(ROOT)}

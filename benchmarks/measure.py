@@ -85,7 +85,7 @@ def descendants_cpu_s() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def shell_cpu_s(shell: "Shell") -> float:
+def shell_cpu_s(shell: Shell) -> float:
     """The CPU time so far of a shell's processes, and of all the children that have ended."""
     return descendants_cpu_s() + sum(sum(p.cpu_times()[:4]) for p in shell.processes())
 

@@ -69,11 +69,11 @@ def last(value: Value, *, where: Value | None = None) -> Aggregate:
 
 
 def running_aggregate(
-    stream: "Stream",
+    stream: Stream,
     key: Sequence[str],
     aggregates: Mapping[str, Aggregate | AggregateFunction],
     ttl: Duration | None = None,
-) -> "Stream":
+) -> Stream:
     plan, ttl_ms = make_plan(stream.shape, aggregates, reserved=key), ttl_millis(ttl)
     key_schema = pl.Schema({name: stream.schema[name] for name in key})
     combiner = Deferred("tailrace_operators.aggregates.combiner:Combiner", plan=plan, key=key)

@@ -48,7 +48,7 @@ class TableStream(Stream):
         return super().sink_node(sink, kind)
 
 
-def table_stream(env: "StreamExecutionEnvironment", request: TableRequest) -> Stream:
+def table_stream(env: StreamExecutionEnvironment, request: TableRequest) -> Stream:
     source = request.source
     table = replace(source.describe(request), rejecting=source.table_rejects is not None)
     checks.check_schema(table.schema)

@@ -110,7 +110,7 @@ def check_schema(schema: pl.Schema) -> pl.Schema:
     return schema
 
 
-def require_time(stream: "Stream", what: str) -> None:
+def require_time(stream: Stream, what: str) -> None:
     if stream.shape.time is None:
         raise JobBuildError(
             f"{what} needs event time, and this stream has none. Name the time column at the "
@@ -119,7 +119,7 @@ def require_time(stream: "Stream", what: str) -> None:
         )
 
 
-def require_append_only(stream: "Stream", what: str) -> None:
+def require_append_only(stream: Stream, what: str) -> None:
     if stream.shape.updating:
         raise JobBuildError(
             f"{what} cannot take back rows, and this stream updates its earlier rows. Call "

@@ -47,11 +47,11 @@ class StreamExecutionEnvironment:
         launch = current_options()
         return launch.file_config.merged(self._in_code).merged(launch.command_config)
 
-    def set_parallelism(self, parallelism: int) -> "StreamExecutionEnvironment":
+    def set_parallelism(self, parallelism: int) -> StreamExecutionEnvironment:
         """How many subtasks every step has."""
         return self._set({options.PARALLELISM.key: parallelism})
 
-    def set_state_backend(self, backend: StateBackend) -> "StreamExecutionEnvironment":
+    def set_state_backend(self, backend: StateBackend) -> StreamExecutionEnvironment:
         """Where keyed state lives, and where its checkpoints go."""
         if not isinstance(backend, StateBackend):
             raise JobBuildError(
@@ -66,7 +66,7 @@ class StreamExecutionEnvironment:
         timeout: Duration | None = None,
         min_pause: Duration | None = None,
         tolerable_failures: int | None = None,
-    ) -> "StreamExecutionEnvironment":
+    ) -> StreamExecutionEnvironment:
         """Checkpoints are always on; this sets their timing."""
         return self._set(
             {
@@ -110,7 +110,7 @@ class StreamExecutionEnvironment:
             raise JobBuildError("from_frame got no columns. For an empty stream, pass schema=.")
         return self.from_source(FrameSource(frame, rejects), **timing)
 
-    def execute(self, name: str | None = None, fresh: bool = False) -> "JobResult":
+    def execute(self, name: str | None = None, fresh: bool = False) -> JobResult:
         """Run the sinks added since the last call, and wait for the end. Raises JobFailed.
 
         A job that did not finish resumes when it is run again under the same name, which is that
@@ -123,7 +123,7 @@ class StreamExecutionEnvironment:
         self.sinks = []
         return result
 
-    def execute_async(self, name: str | None = None, fresh: bool = False) -> "JobHandle":
+    def execute_async(self, name: str | None = None, fresh: bool = False) -> JobHandle:
         """Like `execute`, but returns once the job runs, or has to wait for slots."""
         from tailrace.execution import start_job
 
@@ -143,7 +143,7 @@ class StreamExecutionEnvironment:
         script = Path(sys.argv[0]).stem.strip("-").replace("ipykernel_launcher", "notebook")
         return name or script or "job"
 
-    def _set(self, settings: Mapping[str, Any]) -> "StreamExecutionEnvironment":
+    def _set(self, settings: Mapping[str, Any]) -> StreamExecutionEnvironment:
         given = {key: value for key, value in settings.items() if value is not None}
         self._in_code = self._in_code.merged(Config(given))
         return self

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tailrace_proto.job_pb2 import JobGraph
 
 
-def run_job(name: str, sinks: Sequence[Node], config: Config, fresh: bool) -> "JobResult":
+def run_job(name: str, sinks: Sequence[Node], config: Config, fresh: bool) -> JobResult:
     launch = _launch_options(name, sinks, config, fresh)
     with Session(config, launch.address) as session:
         # Imported only now, while an embedded cluster is already starting.
@@ -34,7 +34,7 @@ def run_job(name: str, sinks: Sequence[Node], config: Config, fresh: bool) -> "J
         return session.run(lambda: make_graph(name, sinks, config), launch)
 
 
-def start_job(name: str, sinks: Sequence[Node], config: Config, fresh: bool) -> "JobHandle":
+def start_job(name: str, sinks: Sequence[Node], config: Config, fresh: bool) -> JobHandle:
     launch = _launch_options(name, sinks, config, fresh)
     with ExitStack() as until_started:
         session = until_started.enter_context(Session(config, launch.address))
@@ -76,7 +76,7 @@ def collect_rows(stream: Stream, config: Config) -> pl.DataFrame:
             parent = config[options.CHECKPOINTS_DIR] or session.checkpoints_url
             return join_url(absolute_url(parent), f"{name}-rows")
 
-        def graph() -> "JobGraph":
+        def graph() -> JobGraph:
             return make_graph(name, [rows.sink_node(FileSink(folder(), format="arrow"))], config)
 
         try:

@@ -21,29 +21,29 @@ Function = Callable[[Any], Any]
 Columns = Mapping[str, Any] | None
 
 
-def map_rows(stream: "Stream", fn: Function, schema: Columns) -> "Stream":
+def map_rows(stream: Stream, fn: Function, schema: Columns) -> Stream:
     shape = _shape_after(stream, _plain("map", fn), schema)
     return stream.derive("map", Map(fn, shape.schema), shape)
 
 
-def flat_map_rows(stream: "Stream", fn: Function, schema: Columns) -> "Stream":
+def flat_map_rows(stream: Stream, fn: Function, schema: Columns) -> Stream:
     shape = _shape_after(stream, _plain("flat_map", fn), schema)
     return stream.derive("flat_map", FlatMap(fn, shape.schema), shape)
 
 
-def map_batches(stream: "Stream", fn: Function, schema: Columns) -> "Stream":
+def map_batches(stream: Stream, fn: Function, schema: Columns) -> Stream:
     shape = _shape_after(stream, _plain("map_batches", fn), schema)
     return stream.derive("map_batches", MapBatches(fn, shape.schema), shape)
 
 
 def map_async(
-    stream: "Stream",
+    stream: Stream,
     fn: Function,
     schema: Columns,
     concurrency: int,
     timeout: Duration,
     retries: int,
-) -> "Stream":
+) -> Stream:
     # A second call may answer differently, and so take back a row that was never emitted.
     checks.require_append_only(stream, "map_async")
     if concurrency < 1 or retries < 0:
@@ -61,13 +61,13 @@ def map_async(
 
 
 def process(
-    stream: "Stream",
+    stream: Stream,
     key: tuple[str, ...],
     function: KeyedProcessFunction,
     schema: Columns,
     ordered: bool,
-    broadcast: "Stream | None",
-) -> "Stream":
+    broadcast: Stream | None,
+) -> Stream:
     if (
         not isinstance(function, KeyedProcessFunction)
         or type(function).process is KeyedProcessFunction.process
@@ -116,7 +116,7 @@ def _plain(step: str, fn: Function | Callable[[Any, Any], Any]) -> Any:
     return fn
 
 
-def _shape_after(stream: "Stream", fn: object, schema: Columns) -> Shape:
+def _shape_after(stream: Stream, fn: object, schema: Columns) -> Shape:
     if not callable(fn):
         raise JobBuildError(f"Expected a function, not {fn!r}.")
     return (

@@ -23,7 +23,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Edge:
-    node: "Node"
+    node: Node
     routing: Routing = Routing.FORWARD
     key: tuple[str, ...] = ()
     aside: bool = False
@@ -40,7 +40,7 @@ class Node:
     """Readable text that is equal exactly when stored state fits. Empty: it keeps none."""
     location: str = ""
     pinned_id: str | None = None
-    dependants: list["Node"] = field(default_factory=list)
+    dependants: list[Node] = field(default_factory=list)
     """Sinks that run whenever this does, such as a source's rejects."""
     site: str = field(default_factory=call_site)
     serial: int = field(default_factory=count().__next__)

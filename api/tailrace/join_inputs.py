@@ -26,8 +26,8 @@ _DECIMAL_DIGITS = 38
 
 @dataclass(frozen=True)
 class JoinInputs:
-    left: "Stream"
-    right: "Stream"
+    left: Stream
+    right: Stream
     layout: Layout
 
     @property
@@ -51,8 +51,8 @@ class JoinInputs:
 
 def join_inputs(
     what: str,
-    left: "Stream",
-    right: "Stream",
+    left: Stream,
+    right: Stream,
     keys: tuple[Columns, Columns, Columns],
     how: str,
     hows: Sequence[How],
@@ -141,7 +141,7 @@ def _holding(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     return None
 
 
-def _cast(stream: "Stream", key: Sequence[str], types: Sequence[pl.DataType]) -> "Stream":
+def _cast(stream: Stream, key: Sequence[str], types: Sequence[pl.DataType]) -> Stream:
     casts = [
         pl.selectors.by_name(name).as_expr().cast(dtype)
         for name, dtype in zip(key, types, strict=True)

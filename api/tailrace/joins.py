@@ -28,8 +28,8 @@ _LONGEST_INTERVAL_MS = 10_000 * 366 * 86_400_000
 
 
 def join(
-    self: "Stream",
-    other: "Stream",
+    self: Stream,
+    other: Stream,
     on: Columns = None,
     how: str = "inner",
     *,
@@ -37,7 +37,7 @@ def join(
     left_on: Columns = None,
     right_on: Columns = None,
     suffix: str = "_right",
-) -> "Stream":
+) -> Stream:
     """Join all rows of two streams, and update the result as either changes.
 
     Both sides are kept for good, or until `ttl` after each row was last written.
@@ -62,8 +62,8 @@ def join(
 
 
 def interval_join(
-    self: "Stream",
-    other: "Stream",
+    self: Stream,
+    other: Stream,
     on: Columns = None,
     between: Sequence[Duration] | None = None,
     how: str = "inner",
@@ -71,7 +71,7 @@ def interval_join(
     left_on: Columns = None,
     right_on: Columns = None,
     suffix: str = "_right",
-) -> "Stream":
+) -> Stream:
     """Pair rows where the other's time minus ours lies `between` two durations, ends included."""
     inputs = join_inputs("interval_join", self, other, (on, left_on, right_on), how, _ANY, suffix)
     if not isinstance(between, list | tuple) or len(between) != 2:
@@ -90,8 +90,8 @@ def interval_join(
 
 
 def window_join(
-    self: "Stream",
-    other: "Stream",
+    self: Stream,
+    other: Stream,
     on: Columns = None,
     window: Window | None = None,
     how: str = "inner",
@@ -99,7 +99,7 @@ def window_join(
     left_on: Columns = None,
     right_on: Columns = None,
     suffix: str = "_right",
-) -> "Stream":
+) -> Stream:
     """Pair rows once for each window that holds both. Adds `window_start` and `window_end`."""
     inputs = join_inputs("window_join", self, other, (on, left_on, right_on), how, _ANY, suffix)
     if not isinstance(window, Tumbling | Sliding) or window.processing_time:
@@ -125,30 +125,30 @@ def window_join(
 
 
 def join_asof(
-    self: "Stream",
-    other: "Stream",
+    self: Stream,
+    other: Stream,
     on: Columns = None,
     how: str = "left",
     *,
     left_on: Columns = None,
     right_on: Columns = None,
     suffix: str = "_right",
-) -> "Stream":
+) -> Stream:
     """Give each row the other stream's latest row of its key at or before its own time."""
     inputs = join_inputs("join_asof", self, other, (on, left_on, right_on), how, _LOOK_UP, suffix)
     return _time_join("join_asof", "asof:AsOfJoin", inputs, "as of")
 
 
 def join_broadcast(
-    self: "Stream",
-    small: "Stream",
+    self: Stream,
+    small: Stream,
     on: Columns = None,
     how: str = "inner",
     *,
     left_on: Columns = None,
     right_on: Columns = None,
     suffix: str = "_right",
-) -> "Stream":
+) -> Stream:
     """Join each row with the current rows of a small stream, which is loaded first."""
     keys = (on, left_on, right_on)
     inputs = join_inputs("join_broadcast", self, small, keys, how, _LOOK_UP, suffix)
@@ -176,7 +176,7 @@ def _time_join(
     detail: str,
     added: dict[str, Any] | None = None,
     **arguments: Any,
-) -> "Stream":
+) -> Stream:
     for side, stream in (("left", inputs.left), ("right", inputs.right)):
         require_append_only(stream, f"The {side} side of {kind}")
         require_time(stream, f"The {side} side of {kind}")

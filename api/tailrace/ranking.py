@@ -29,8 +29,8 @@ def ttl_millis(ttl: Duration | None) -> int | None:
 
 
 def drop_duplicates(
-    stream: "Stream", key: Sequence[str], keep: str = "first", ttl: Duration | None = None
-) -> "Stream":
+    stream: Stream, key: Sequence[str], keep: str = "first", ttl: Duration | None = None
+) -> Stream:
     if keep not in ("first", "last"):
         raise JobBuildError(f'drop_duplicates has no keep={keep!r}. Use "first" or "last".')
     require_append_only(stream, "drop_duplicates")
@@ -97,14 +97,14 @@ def top_n_spec(
 
 
 def top_n(
-    stream: "Stream",
+    stream: Stream,
     key: Sequence[str],
     n: int,
     by: SortKeys,
     descending: bool | Sequence[bool] = True,
     ties: bool = False,
     rank: str | None = None,
-) -> "Stream":
+) -> Stream:
     shape = stream.shape
     spec = top_n_spec(shape.schema, n, by, descending, ties, rank)
     variant = "UpdatingTopN" if shape.updating else "AppendOnlyTopN"

@@ -55,7 +55,7 @@ def _certain_imports(code: CodeType) -> Iterator[str]:
     bytecode = dis.Bytecode(code)
     guarded = [entry.start for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
     for step in bytecode:
-        if step.opcode in dis.hasjrel or "CALL" in step.opname or step.offset in guarded:
+        if step.opcode in dis.hasjump or "CALL" in step.opname or step.offset in guarded:
             return
         if step.opname == "IMPORT_NAME" and step.argval:
             yield step.argval.partition(".")[0]

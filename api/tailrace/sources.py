@@ -30,7 +30,7 @@ def check_event_time(event_time: str | pl.Expr, schema: pl.Schema) -> tuple[pl.E
 
 
 def source_stream(
-    env: "StreamExecutionEnvironment",
+    env: StreamExecutionEnvironment,
     source: Source,
     event_time: str | pl.Expr | None,
     max_delay: Duration | None,

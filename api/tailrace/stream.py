@@ -30,7 +30,7 @@ SchemaLike = Mapping[str, Any]
 class Stream:
     """Rows with named, typed columns. Any number of steps and sinks may follow one stream."""
 
-    env: "StreamExecutionEnvironment"
+    env: StreamExecutionEnvironment
     node: Node
     shape: Shape
     aside_shape: Shape | None = None
@@ -45,12 +45,12 @@ class Stream:
         columns = ", ".join(f"{name}: {dtype}" for name, dtype in self.schema.items())
         return f"<{'Updating stream' if self.shape.updating else 'Stream'} of {columns}>"
 
-    def name(self, step_id: str) -> "Stream":
+    def name(self, step_id: str) -> Stream:
         """Pin the id under which checkpoints keep this step's state."""
         _pin(self.node, step_id)
         return self
 
-    def filter(self, *predicates: pl.Expr | str, **equal: Any) -> "Stream":
+    def filter(self, *predicates: pl.Expr | str, **equal: Any) -> Stream:
         """Keep the rows for which all are true. Null is not true."""
         conditions = _flattened(predicates) + [pl.col(name) == equal[name] for name in equal]
         if not conditions or any(callable(condition) for condition in conditions):
@@ -65,48 +65,48 @@ class Stream:
         predicate = pl.all_horizontal(condition for condition, _ in checked)
         return self.derive("filter", expressions.Filter(predicate), self.shape)
 
-    def select(self, *columns: Any, **named: Any) -> "Stream":
+    def select(self, *columns: Any, **named: Any) -> Stream:
         """Only these columns or expressions, as in Polars."""
         selected = self._row_wise(columns, named)
         schema = self._schema_after(methodcaller("select", selected))
         return self._reshaped("select", expressions.Select(selected), schema)
 
-    def with_columns(self, *columns: Any, **named: Any) -> "Stream":
+    def with_columns(self, *columns: Any, **named: Any) -> Stream:
         """Add or replace columns, as in Polars."""
         return self._frame_method("with_columns", self._row_wise(columns, named))
 
-    def drop(self, *columns: Any, **options: Any) -> "Stream":
+    def drop(self, *columns: Any, **options: Any) -> Stream:
         """Leave columns out, as in Polars."""
         return self._frame_method("drop", *columns, **options)
 
-    def rename(self, mapping: Mapping[str, str] | Callable[[str], str], **options: Any) -> "Stream":
+    def rename(self, mapping: Mapping[str, str] | Callable[[str], str], **options: Any) -> Stream:
         """Give columns other names, as in Polars."""
         return self._frame_method("rename", mapping, **options)
 
-    def unnest(self, *columns: Any, **options: Any) -> "Stream":
+    def unnest(self, *columns: Any, **options: Any) -> Stream:
         """A column for each field of these structs, as in Polars."""
         return self._frame_method("unnest", *columns, **options)
 
-    def explode(self, *columns: Any, **options: Any) -> "Stream":
+    def explode(self, *columns: Any, **options: Any) -> Stream:
         """A row for each element of these lists, as in Polars."""
         # Named now, or pl.all() would take in the row numbers that the step adds.
         names = self._schema_after(methodcaller("select", *columns)).names()
         method = methodcaller("explode", pl.selectors.by_name(names), **options)
         return self._reshaped("explode", expressions.Explode(method), self._schema_after(method))
 
-    def map(self, fn: Callable[[Any], Any], schema: SchemaLike | None = None) -> "Stream":
+    def map(self, fn: Callable[[Any], Any], schema: SchemaLike | None = None) -> Stream:
         """One row for each row. With no `schema`, the columns stay as they are."""
         return functions.map_rows(self, fn, schema)
 
     def flat_map(
         self, fn: Callable[[Any], Iterable[Any]], schema: SchemaLike | None = None
-    ) -> "Stream":
+    ) -> Stream:
         """Any number of rows for each row."""
         return functions.flat_map_rows(self, fn, schema)
 
     def map_batches(
         self, fn: Callable[[pl.DataFrame], pl.DataFrame], schema: SchemaLike | None = None
-    ) -> "Stream":
+    ) -> Stream:
         """A frame for each frame. Batches end anywhere, so treat each row by itself."""
         return functions.map_batches(self, fn, schema)
 
@@ -117,11 +117,11 @@ class Stream:
         concurrency: int = 100,
         timeout: Duration = "30s",
         retries: int = 0,
-    ) -> "Stream":
+    ) -> Stream:
         """Like `map`, with up to `concurrency` calls under way in each subtask."""
         return functions.map_async(self, fn, schema, concurrency, timeout, retries)
 
-    def union(self, *others: "Stream") -> "Stream":
+    def union(self, *others: Stream) -> Stream:
         """The rows of all, whose columns must match by name and type."""
         streams = (self, *others)
         for other in others:
@@ -140,13 +140,13 @@ class Stream:
             inputs=[stream.edge() for stream in streams],
         )
 
-    def changelog(self) -> "Stream":
+    def changelog(self) -> Stream:
         """Each change as a plain row, with `_op`: +I, -U, +U or -D."""
         if expressions.CHANGE_COLUMN in self.schema:
             raise JobBuildError("changelog adds a column _op, which exists. Rename that first.")
         return self.labelled()
 
-    def key_by(self, *columns: str | Sequence[str]) -> "KeyedStream":
+    def key_by(self, *columns: str | Sequence[str]) -> KeyedStream:
         """Bring the rows of each key together. With no columns, all rows have one key."""
         key = tuple(_flattened(columns))
         checks.check_key(self.schema, key)
@@ -156,7 +156,7 @@ class Stream:
         """Windows over all rows, with no key."""
         return self.key_by().window(window)
 
-    def late_rows(self) -> "Stream":
+    def late_rows(self) -> Stream:
         """The rows that this window or time join set aside, as their result had already left."""
         if self.aside_shape is None:
             raise JobBuildError("Call late_rows() straight on the result of a window or time join.")
@@ -169,11 +169,11 @@ class Stream:
     join_asof = joins.join_asof
     join_broadcast = joins.join_broadcast
 
-    def sink_to(self, sink: Sink) -> "SinkStep":
+    def sink_to(self, sink: Sink) -> SinkStep:
         """Write the rows when the job runs. They become visible as checkpoints complete."""
         return self.end_in(self.sink_node(sink))
 
-    def print(self) -> "SinkStep":
+    def print(self) -> SinkStep:
         """Write each row to standard output as a line of JSON. A recovery may repeat rows."""
         return self.end_in(Node("print", Print(), (self.edge(),)))
 
@@ -200,11 +200,11 @@ class Stream:
         inputs: Sequence[Edge] | None = None,
         state_signature: str = "",
         aside_shape: Shape | None = None,
-    ) -> "Stream":
+    ) -> Stream:
         node = Node(kind, operator, tuple(inputs or [self.edge()]), state_signature)
         return Stream(self.env, node, shape, aside_shape)
 
-    def labelled(self) -> "Stream":
+    def labelled(self) -> Stream:
         schema = pl.Schema({**self.schema, expressions.change_column(self.schema): pl.String()})
         shape = replace(self.shape, schema=schema, updating=False)
         return self.derive("changelog", expressions.Changelog(), shape)
@@ -224,7 +224,7 @@ class Stream:
         edge = self.edge(Routing.SINGLE if operator.atomic else Routing.FORWARD)
         return Node(kind, operator, (edge,), "sink", sink.location())
 
-    def end_in(self, node: Node) -> "SinkStep":
+    def end_in(self, node: Node) -> SinkStep:
         self.env.sinks.append(node)
         return SinkStep(node)
 
@@ -239,7 +239,7 @@ class Stream:
             checked.append(expression if name is None else expression.alias(name))
         return checked
 
-    def _frame_method(self, name: str, *arguments: Any, **options: Any) -> "Stream":
+    def _frame_method(self, name: str, *arguments: Any, **options: Any) -> Stream:
         method = methodcaller(name, *arguments, **options)
         return self._reshaped(name, expressions.Reshape(method), self._schema_after(method))
 
@@ -247,7 +247,7 @@ class Stream:
         with checks.polars_refusals():
             return checks.check_schema(method(self.schema.to_frame()).schema)
 
-    def _reshaped(self, kind: str, operator: Operator, schema: pl.Schema) -> "Stream":
+    def _reshaped(self, kind: str, operator: Operator, schema: pl.Schema) -> Stream:
         if not schema:
             raise JobBuildError(f"This {kind} leaves no columns. Keep at least one.")
         return self.derive(kind, operator, replace(self.shape, schema=schema))
@@ -257,7 +257,7 @@ class Stream:
 class SinkStep:
     node: Node
 
-    def name(self, step_id: str) -> "SinkStep":
+    def name(self, step_id: str) -> SinkStep:
         """Pin the id under which checkpoints keep this sink's staged output."""
         _pin(self.node, step_id)
         return self

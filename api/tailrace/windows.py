@@ -61,7 +61,7 @@ class Tumbling(Window):
         if self.time_zone is not None:
             try:
                 pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(self.time_zone)
-            except (pl.exceptions.PolarsError, TypeError):
+            except pl.exceptions.PolarsError, TypeError:
                 raise JobBuildError(
                     f'There is no time zone {self.time_zone!r}. Give a name such as "Europe/Paris".'
                 ) from None
@@ -105,7 +105,7 @@ def _microseconds(what: str, duration: Duration) -> int:
 class WindowedStream:
     """Each result starts with the key, `window_start` and `window_end`."""
 
-    def __init__(self, stream: "Stream", key: Sequence[str], window: Window) -> None:
+    def __init__(self, stream: Stream, key: Sequence[str], window: Window) -> None:
         if not isinstance(window, Window):
             raise JobBuildError(
                 f'window takes tr.Tumbling, tr.Sliding or tr.Session, as in tr.Tumbling("1min"), '
@@ -123,7 +123,7 @@ class WindowedStream:
         self._window = window
         self._results: list[Stream] = []
 
-    def agg(self, **aggregates: Aggregate | AggregateFunction) -> "Stream":
+    def agg(self, **aggregates: Aggregate | AggregateFunction) -> Stream:
         """One row for each key and window."""
         plan = make_plan(self._stream.shape, aggregates, reserved=[*self._key_schema, *BOUNDS])
         if not isinstance(self._window, Tumbling):
@@ -138,7 +138,7 @@ class WindowedStream:
         descending: bool | Sequence[bool] = True,
         ties: bool = False,
         rank: str | None = None,
-    ) -> "Stream":
+    ) -> Stream:
         """The first `n` rows of each key and window."""
         schema = self._stream.schema
         spec = top_n_spec(schema, n, by, descending, ties, rank)
@@ -146,7 +146,7 @@ class WindowedStream:
 
     def apply(
         self, fn: Callable[[pl.DataFrame], Any], schema: Mapping[str, Any] | None = None
-    ) -> "Stream":
+    ) -> Stream:
         """Call `fn` with the rows of each key and window, in time order.
 
         It returns a frame, a dict, several dicts or None. With no `schema`, the columns stay.
@@ -157,7 +157,7 @@ class WindowedStream:
         signature = f"rows of {checks.describe_columns(self._stream.schema)}"
         return self._step(Plan(), Apply(fn, columns), columns, signature)
 
-    def late_rows(self) -> "Stream":
+    def late_rows(self) -> Stream:
         """The rows that came after their result had left."""
         if len(self._results) != 1:
             raise JobBuildError(
@@ -172,7 +172,7 @@ class WindowedStream:
         rows_for: TopN | Apply | None,
         columns: Mapping[str, pl.DataType],
         signature: str,
-    ) -> "Stream":
+    ) -> Stream:
         stream, key_schema, panes = self._stream, self._key_schema, self._window.panes()
         event_time = None if self._window.processing_time else stream.shape.time
         time_type = event_time or pl.Datetime("us", "UTC")

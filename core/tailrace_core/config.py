@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 from tailrace_core import options
 from tailrace_core.errors import ConfigError
@@ -16,7 +16,6 @@ from tailrace_core.options import Option
 from tailrace_core.secret import HIDDEN, hide, is_reference, reveal
 from tailrace_core.units import parse_duration_ms
 
-T = TypeVar("T")
 Backend = Literal["memory", "filesystem", "rocksdb"]
 
 _URL_PASSWORD = re.compile(r"://[^/@:]*:[^@]*@")
@@ -40,7 +39,7 @@ class Config:
         self._check_availability()
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Config":
+    def from_file(cls, path: str | os.PathLike[str]) -> Config:
         import yaml
 
         try:
@@ -70,7 +69,7 @@ class Config:
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
 
-    def __getitem__(self, option: Option[T]) -> T:
+    def __getitem__[T](self, option: Option[T]) -> T:
         value = self._values.get(option.key, option.default)
         return cast(T, reveal(value) if option.secret and isinstance(value, str) else value)
 
@@ -108,7 +107,7 @@ class Config:
         """The Flink keys that were given and have no effect here."""
         return self._ignored
 
-    def merged(self, stronger: "Config") -> "Config":
+    def merged(self, stronger: Config) -> Config:
         result = Config(self._texts | stronger._texts)
         result._ignored = tuple(dict.fromkeys(self._ignored + stronger._ignored))
         return result

@@ -34,7 +34,7 @@ def read_manifest(storage: Storage, url: str) -> tuple[Manifest, str]:
     file_url = join_url(folder_url, MANIFEST_NAME)
     try:
         content = storage.read(file_url)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise RestoreError(
             f"There is no checkpoint or savepoint at {folder_url}: it has no {MANIFEST_NAME} file. "
             "Give the path that `tailrace savepoint`, `stop` or `checkpoints` printed."

@@ -1,7 +1,5 @@
 """Protobuf messages as plain values, for JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any

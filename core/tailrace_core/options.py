@@ -8,20 +8,16 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from tailrace_core.errors import ConfigError
 from tailrace_core.units import parse_duration_ms, parse_size
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-
 
 @dataclass(frozen=True, eq=False)
-class Option(Generic[T_co]):
+class Option[T]:
     key: str
-    parse: Callable[[str], T_co]
-    default: T_co
+    parse: Callable[[str], T]
+    default: T
     aliases: tuple[str, ...] = ()
     secret: bool = False
     default_name: str = ""
@@ -37,7 +33,7 @@ class Option(Generic[T_co]):
         return f"{self.default}{next((u for parse, u in unit.items() if parse is self.parse), '')}"
 
 
-def _choice(meanings: Mapping[str, T]) -> Callable[[str], T]:
+def _choice[T](meanings: Mapping[str, T]) -> Callable[[str], T]:
     by_lower_case = {name.lower(): meaning for name, meaning in meanings.items()}
 
     def parse(text: str) -> T:

@@ -136,7 +136,7 @@ def aio_channel(address: str, tls: Tls | None = None) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
 
 
-def tls_advice(error: "grpc.RpcError | grpc.aio.AioRpcError", tls: Tls | None) -> str:
+def tls_advice(error: grpc.RpcError | grpc.aio.AioRpcError, tls: Tls | None) -> str:
     """What to add about TLS when a peer cannot be reached: nothing if no port was open."""
     details = error.details() or ""
     if error.code() != grpc.StatusCode.UNAVAILABLE or re.search(_NO_PORT, details):
@@ -220,5 +220,5 @@ class _AioTokenCheck(grpc.aio.ServerInterceptor):
         return grpc.stream_stream_rpc_method_handler(self._refuse)
 
     @staticmethod
-    async def _refuse(requests: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
+    async def _refuse(requests: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, _REFUSAL)

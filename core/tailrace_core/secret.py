@@ -26,12 +26,12 @@ class Secret:
     name: str
 
     @classmethod
-    def env(cls, name: str) -> "Secret":
+    def env(cls, name: str) -> Secret:
         """The value of an environment variable. In settings: `${env:NAME}`."""
         return cls("env", name)
 
     @classmethod
-    def file(cls, path: str | os.PathLike[str]) -> "Secret":
+    def file(cls, path: str | os.PathLike[str]) -> Secret:
         """The text of a file, less its final line break. In settings: `${file:PATH}`."""
         return cls("file", os.fspath(path))
 
@@ -67,7 +67,7 @@ def is_reference(text: str) -> bool:
     return _SPELLING.fullmatch(text) is not None
 
 
-def reveal(value: "str | Secret") -> str:
+def reveal(value: str | Secret) -> str:
     """The value of a Secret, or of text that is wholly a reference. Other text is itself."""
     if isinstance(value, str):
         found = _SPELLING.fullmatch(value)

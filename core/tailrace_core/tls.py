@@ -29,7 +29,7 @@ class Tls:
         self.server_name = config[options.TLS_SERVER_NAME]
 
     @classmethod
-    def of(cls, config: Config) -> "Tls | None":
+    def of(cls, config: Config) -> Tls | None:
         switches = (options.TLS_ENABLED, options.TLS_REST_ENABLED, options.TLS_MUTUAL)
         return cls(config) if any(config[switch] for switch in switches) else None
 

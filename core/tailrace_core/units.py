@@ -7,11 +7,10 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from fractions import Fraction
-from typing import TypeAlias
 
 from tailrace_core.errors import ConfigError
 
-Duration: TypeAlias = str | int | float | timedelta
+type Duration = str | int | float | timedelta
 
 _QUANTITY = re.compile(r"\s*([+-]?(?:\d{1,99}(?:\.\d{0,99})?|\.\d{1,99}))\s*+([a-z]*)\s*")
 # Timers count nanoseconds in 64 bits, which last for 292 years.

@@ -134,7 +134,7 @@ class _Admission:
         if custody.term is not None:
             self._store = FencedJobStore(custody.term, self._cluster_id, storage, url)
 
-    def __enter__(self) -> "_Admission":
+    def __enter__(self) -> _Admission:
         request = self._request
         if not (request.check_only or request.transient or self._store.acquire()):
             where = f"in another process, with its checkpoints in {self.job_url}"

@@ -82,7 +82,7 @@ class Candidate(grpc.GenericRpcHandler):
         refuse: Callable[..., Any] = self._refuse
         return grpc.stream_stream_rpc_method_handler(refuse)
 
-    async def _refuse(self, _: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
+    async def _refuse(self, _: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:
         details = f"This JobManager is a standby. The leader is {self.leader or 'not known'}."
         await context.abort(grpc.StatusCode.UNAVAILABLE, details, ((LEADER_HEADER, self.leader),))
 

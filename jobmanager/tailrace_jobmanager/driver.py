@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
 
 from tailrace_core import options
 from tailrace_core.config import Config
@@ -29,7 +28,6 @@ from tailrace_jobmanager.job_files import JobFiles
 from tailrace_jobmanager.plan import JobPlan
 from tailrace_proto.worker_pb2 import Heartbeat, WorkerCommand
 
-T = TypeVar("T")
 Link = asyncio.Queue[WorkerCommand | None]
 """Commands on their way to one TaskManager. None ends the stream."""
 
@@ -38,7 +36,7 @@ _HALTED = "The JobManager no longer leads. `tailrace list -a` shows whether this
 _log = logging.getLogger("tailrace.jobmanager")
 
 
-def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
+def in_thread[T](call: Callable[[], T]) -> asyncio.Future[T]:
     """A daemon thread each: nothing queues behind a slow clean-up, and no exit waits for one."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()

@@ -151,7 +151,7 @@ def decode_record(content: bytes, place: str) -> JobRecord:
             "checkpoint, and this JobManager finds no such entry. Run the job there. If that "
             "cluster or its entries are gone for good, delete the file,"
         )
-    except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError):
+    except ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError:
         place += ", which names the job's last checkpoint,"
         reason = "is damaged or from a newer Tailrace. Delete it,"
     raise RestoreError(f"{place} {reason} then start anew or from a checkpoint beside it with -s.")

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 from urllib.parse import unquote
 
 import grpc
@@ -52,7 +52,7 @@ from tailrace_proto.client_pb2_grpc import JobsServicer
 from tailrace_proto.job_pb2 import LogEntries
 from tailrace_proto.worker_pb2 import Heartbeat
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+type Context = grpc.aio.ServicerContext[Any, Any]
 
 _WATCH_INTERVAL_S = 0.25
 # Details travel in a header, percent-encoded, and gRPC drops headers above 8 KB.

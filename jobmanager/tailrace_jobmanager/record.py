@@ -16,7 +16,7 @@ class Origin:
     drop_unclaimed_state: bool
     allow_replay: bool
 
-    def is_same(self, other: "Origin | None") -> bool:
+    def is_same(self, other: Origin | None) -> bool:
         """By content, since a savepoint can be moved."""
         return other is not None and (
             (other.run_id, other.checkpoint_id) == (self.run_id, self.checkpoint_id)

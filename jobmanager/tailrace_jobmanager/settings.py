@@ -22,7 +22,7 @@ class CheckpointSettings:
         return self.backend == "memory"
 
     @classmethod
-    def of(cls, config: Config) -> "CheckpointSettings":
+    def of(cls, config: Config) -> CheckpointSettings:
         return cls(
             config.backend,
             config[options.CHECKPOINT_INTERVAL],

@@ -123,7 +123,7 @@ class StoredJobs:
             if name.startswith(_PREFIX) and (text := self._entries.read(name)) is not None:
                 try:
                     jobs.append(StoredJob(**json.loads(text)))
-                except (ValueError, TypeError):
+                except ValueError, TypeError:
                     damaged.append(name)
         return sorted(jobs, key=lambda job: job.submitted_ms), damaged
 
@@ -138,7 +138,7 @@ class StoredJobs:
             plain = self._cipher(salt).decrypt(
                 rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], job.text().encode()
             )
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise ConfigError(
                 f"{url} was stored under another cluster token, or is damaged. Restart the "
                 "JobManager with that token, or cancel the job and run it again to resume it."

@@ -25,7 +25,7 @@ class WorkersService(WorkersServicer):
     async def Attach(
         self,
         request_iterator: AsyncIterator[WorkerMessage],
-        context: "grpc.aio.ServicerContext[WorkerMessage, WorkerCommand]",
+        context: grpc.aio.ServicerContext[WorkerMessage, WorkerCommand],
     ) -> AsyncIterator[WorkerCommand]:
         messages = aiter(request_iterator)
         first = await anext(messages, None)

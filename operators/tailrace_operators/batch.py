@@ -44,11 +44,11 @@ class Batch:
     def __len__(self) -> int:
         return self.frame.height
 
-    def with_frame(self, frame: pl.DataFrame) -> "Batch":
+    def with_frame(self, frame: pl.DataFrame) -> Batch:
         """The same rows with other columns."""
         return Batch(frame, self.times, self.changes)
 
-    def derive(self, frame: pl.DataFrame, origins: NDArray[Any] | slice) -> "Batch":
+    def derive(self, frame: pl.DataFrame, origins: NDArray[Any] | slice) -> Batch:
         """`frame`, each row with the time and change of the row of ours that `origins` picks."""
         return Batch(
             frame,
@@ -56,10 +56,10 @@ class Batch:
             None if self.changes is None else self.changes[origins],
         )
 
-    def take(self, rows: NDArray[np.integer[Any]]) -> "Batch":
+    def take(self, rows: NDArray[np.integer[Any]]) -> Batch:
         return self.derive(self.frame[rows], rows)
 
-    def filter(self, keep: NDArray[np.bool_]) -> "Batch":
+    def filter(self, keep: NDArray[np.bool_]) -> Batch:
         if keep.all():
             return self
         frame = self.frame.filter(pl.Series(keep))
@@ -68,10 +68,10 @@ class Batch:
         # NumPy gathers by index several times faster than by a mask it cannot predict.
         return self.derive(frame, np.flatnonzero(keep))
 
-    def slice(self, start: int, length: int) -> "Batch":
+    def slice(self, start: int, length: int) -> Batch:
         return self.derive(self.frame.slice(start, length), np.s_[start : start + length])
 
-    def pieces(self, max_rows: int) -> Iterator["Batch"]:
+    def pieces(self, max_rows: int) -> Iterator[Batch]:
         """Consecutive slices of about equal length, none longer than `max_rows`."""
         if len(self) <= max_rows:
             yield self
@@ -85,7 +85,7 @@ class Batch:
         return np.ones(len(self), np.int8) if self.changes is None else np.sign(self.changes)
 
     @staticmethod
-    def concat(batches: Sequence["Batch"]) -> "Batch":
+    def concat(batches: Sequence[Batch]) -> Batch:
         """Join batches of one stream."""
         if len(batches) == 1:
             return batches[0]

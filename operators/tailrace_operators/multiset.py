@@ -40,14 +40,14 @@ class Members:
     def __len__(self) -> int:
         return len(self.owners)
 
-    def take(self, rows: Ints) -> "Members":
+    def take(self, rows: Ints) -> Members:
         return Members(self.owners[rows], self.members.take(rows), self.counts[rows])
 
-    def where(self, keep: NDArray[np.bool_]) -> "Members":
+    def where(self, keep: NDArray[np.bool_]) -> Members:
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
     @staticmethod
-    def concat(pieces: Iterable["Members"]) -> "Members":
+    def concat(pieces: Iterable[Members]) -> Members:
         none = np.empty(0, np.int64)
         parts = list(pieces) or [Members(none, Blobs.from_list([]), none)]
         if len(parts) == 1:

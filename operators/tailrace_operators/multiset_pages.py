@@ -30,7 +30,7 @@ class Entries:
     members: Blobs
 
     @staticmethod
-    def unpack(pages: Blobs) -> "Entries":
+    def unpack(pages: Blobs) -> Entries:
         fields, data, offsets = _unpack(pages.data, pages.offsets)
         return Entries(fields[0], fields[1], fields[2], fields[3], Blobs(data, offsets))
 
@@ -45,7 +45,7 @@ class Entries:
         ours = (self.hashes, self.members.data, self.members.offsets)
         return _locate(starts, *ours, pages, hashes, members.data, members.offsets)
 
-    def followed_by(self, other: "Entries") -> "Entries":
+    def followed_by(self, other: Entries) -> Entries:
         return Entries(
             np.concatenate([self.pages, other.pages]),
             np.concatenate([self.counts, other.counts]),

@@ -89,7 +89,7 @@ class Context:
     run: Run
     step_id: str
     step_name: str
-    keyed: "KeyedState | None"
+    keyed: KeyedState | None
     times_wanted: bool = True
     """False if no later step can look at event times."""
     restored: Sequence[bytes] = ()
@@ -113,7 +113,7 @@ class Context:
     next_late_notice: float = 0.0
 
     @property
-    def state(self) -> "KeyedState":
+    def state(self) -> KeyedState:
         """This step's tables and buffers, restored. Only for a step with `keyed_state`."""
         assert self.keyed is not None
         return self.keyed

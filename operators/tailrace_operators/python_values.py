@@ -131,7 +131,7 @@ def _decimal(value: Any, dtype: pl.Decimal) -> Decimal:
     try:
         number = value if isinstance(value, Decimal) else Decimal(str(value))
         denominator = number.as_integer_ratio()[1]
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise _refusal(value) from None
     if 10**dtype.scale % denominator:
         raise _refusal(value, f", which needs round(value, {dtype.scale})")

@@ -46,7 +46,7 @@ class SourceSequence(Source):
             for part in (source.parts if isinstance(source, SourceSequence) else [source])
         ]
 
-    def __copy__(self) -> "SourceSequence":
+    def __copy__(self) -> SourceSequence:
         twin = object.__new__(SourceSequence)
         vars(twin).update(vars(self), parts=[copy(part) for part in self.parts])
         return twin

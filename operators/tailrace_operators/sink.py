@@ -50,7 +50,7 @@ class SinkContext:
     """The job is only being tried: change nothing."""
     shared: dict[str, Any] = field(default_factory=dict)
     """The same for all sinks of one transaction scope: a place for their connection."""
-    spool: "Spool | None" = None
+    spool: Spool | None = None
 
 
 class SinkWriter(ABC):
@@ -147,7 +147,7 @@ class Commit:
     """What the marker must be now; 0 for absent."""
     checkpoint_id: int
     """What the marker becomes."""
-    rows: "StagedRows"
+    rows: StagedRows
     exclusive: bool
     """Whether the target should hold only this stream's rows, so that no new key is there yet."""
     context: SinkContext
@@ -205,7 +205,7 @@ class AtomicSink(Sink):
 
 
 class _SpoolWriter(SinkWriter):
-    def __init__(self, sink: AtomicSink, spool: "Spool") -> None:
+    def __init__(self, sink: AtomicSink, spool: Spool) -> None:
         self._sink = sink
         self._spool = spool
         self._target = sink.location()

@@ -101,29 +101,29 @@ class Source(ABC):
 
     bounded = True
     updating = False
-    rejects: "Sink | None" = None
+    rejects: Sink | None = None
     discover_every_ms: int | None = None
     """How often each subtask of an unbounded source calls `discover`."""
     longest_rest_ms = 50
     """While readers have nothing, the rests before they are asked again grow to this."""
     starts_consistent = True
     """What `Chunk.consistent` is taken to be for an unfinished split, until it gives a chunk."""
-    events_of: "CapturedTable | None" = None
+    events_of: CapturedTable | None = None
     """If set by `resolve`, chunks are this table's packed events, and are applied by its key."""
-    context: "Context"
+    context: Context
     """The step's place in the run. Set in each slot, before `splits` and `open`."""
 
     @abstractmethod
     def resolve(self, config: Config) -> pl.Schema:
         """Called once as the job is built: check the arguments and give the rows' schema."""
 
-    def then(self, second: "Source") -> "Source":
+    def then(self, second: Source) -> Source:
         """All rows of this source, which must end, and after them those of `second`."""
         from tailrace_operators.sequence import SourceSequence
 
         return SourceSequence(self, second)
 
-    def part_of(self, split: Split) -> "Source":
+    def part_of(self, split: Split) -> Source:
         """The source whose settings apply to `split`, where this one is made of several."""
         return self
 

@@ -75,7 +75,7 @@ class Spool:
     def read(self, piece: Piece) -> pl.DataFrame:
         return pl.read_ipc(self._content(piece))
 
-    def adopt(self, piece: Piece, owner: "Spool") -> Piece:
+    def adopt(self, piece: Piece, owner: Spool) -> Piece:
         """A copy that outlives the run it came from."""
         content = owner._content(piece)
         return self._put(content, piece.rows, piece.removals, piece.memory_bytes)

@@ -39,24 +39,24 @@ class Blobs:
         return int(self.offsets[-1] - self.offsets[0])
 
     @staticmethod
-    def from_list(values: Sequence[bytes]) -> "Blobs":
+    def from_list(values: Sequence[bytes]) -> Blobs:
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         return Blobs(np.frombuffer(b"".join(values), np.uint8), offsets_of(sizes))
 
     @staticmethod
-    def from_series(series: pl.Series) -> "Blobs":
+    def from_series(series: pl.Series) -> Blobs:
         """From a Binary or String column. A null becomes an empty string."""
         return Spans.from_series(series).pack()
 
     @staticmethod
-    def concat(parts: Sequence["Blobs"]) -> "Blobs":
+    def concat(parts: Sequence[Blobs]) -> Blobs:
         return Spans.concat([part.spans() for part in parts]).pack()
 
-    def take(self, rows: Array) -> "Blobs":
+    def take(self, rows: Array) -> Blobs:
         starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
         return Spans.within(self.data, starts, ends).pack()
 
-    def spans(self) -> "Spans":
+    def spans(self) -> Spans:
         return Spans.within(self.data, self.offsets[:-1], self.offsets[1:])
 
     def to_arrow(self, validity: Any = None) -> Any:
@@ -82,18 +82,18 @@ class Spans:
         return len(self.words)
 
     @staticmethod
-    def empty(count: int, owner: object = None) -> "Spans":
+    def empty(count: int, owner: object = None) -> Spans:
         return Spans(np.empty(count, np.int64), np.empty(count, np.int32), owner)
 
     @staticmethod
-    def within(data: Array, starts: Array, ends: Array) -> "Spans":
+    def within(data: Array, starts: Array, ends: Array) -> Spans:
         spans = Spans.empty(len(starts), data)
         if not _point_into(data, starts, ends, spans.words, spans.sizes):
             raise ValueError("a value lies outside its buffer, or is larger than 2 GB")
         return spans
 
     @staticmethod
-    def from_series(series: pl.Series) -> "Spans":
+    def from_series(series: pl.Series) -> Spans:
         array = series.to_arrow(compat_level=pl.CompatLevel.newest())
         spans = Spans.empty(len(array), array)
         spans.sizes.fill(0)
@@ -109,12 +109,12 @@ class Spans:
         return spans
 
     @staticmethod
-    def concat(parts: Sequence["Spans"]) -> "Spans":
+    def concat(parts: Sequence[Spans]) -> Spans:
         words = np.concatenate([part.words for part in parts])
         sizes = np.concatenate([part.sizes for part in parts])
         return Spans(words, sizes, [part.owner for part in parts])
 
-    def take(self, rows: Array | slice) -> "Spans":
+    def take(self, rows: Array | slice) -> Spans:
         return Spans(self.words[rows], self.sizes[rows], self.owner)
 
     def pack(self) -> Blobs:

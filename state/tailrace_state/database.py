@@ -235,7 +235,7 @@ class Database:
                     else:
                         writer[key] = value
             else:
-                deque(map(writer.__setitem__, keys, values), maxlen=0)
+                deque(map(writer.__setitem__, keys, values, strict=True), maxlen=0)
             let_others_run()
         # `finish` syncs with the GIL held, so leave it little to do.
         with open(path, "rb") as file:

@@ -124,7 +124,7 @@ def _as_json(pickled: bytes) -> str | None:
     """None for what needs the job's code, or has no JSON form. Its pickle is exported anyway."""
     try:
         return msgspec.json.encode(_PlainUnpickler(io.BytesIO(pickled)).load()).decode()
-    except (pickle.UnpicklingError, TypeError, ValueError, RecursionError):
+    except pickle.UnpicklingError, TypeError, ValueError, RecursionError:
         return None
 
 

@@ -33,12 +33,12 @@ class Keys:
         return len(self.hashes)
 
     @staticmethod
-    def of(spans: Spans, groups: Array, times: Array = NO_TIMES) -> "Keys":
+    def of(spans: Spans, groups: Array, times: Array = NO_TIMES) -> Keys:
         """Keys from bytes that `encode_keys` once made."""
         return Keys(spans, hashes_of(spans), plain(groups, np.int32), times)
 
     @staticmethod
-    def concat(parts: Sequence["Keys"]) -> "Keys":
+    def concat(parts: Sequence[Keys]) -> Keys:
         return Keys(
             Spans.concat([part.spans for part in parts]),
             np.concatenate([part.hashes for part in parts]),
@@ -50,7 +50,7 @@ class Keys:
     def blobs(self) -> Blobs:
         return self.spans.pack()
 
-    def take(self, rows: Array | slice) -> "Keys":
+    def take(self, rows: Array | slice) -> Keys:
         """By positions, a mask, or a slice with no step."""
         times = self.times[rows] if len(self.times) else NO_TIMES
         return Keys(self.spans.take(rows), self.hashes[rows], self.groups[rows], times)
@@ -59,12 +59,12 @@ class Keys:
         """The leading columns. A suffix reads as one more column, Int64 or Binary."""
         return decode_columns(self.spans, schema)
 
-    def at(self, times: Array) -> "Keys":
+    def at(self, times: Array) -> Keys:
         """The same keys, each at a time, for a timed table."""
         assert len(times) == len(self), "one time a key"
         return Keys(self.spans, self.hashes, self.groups, plain(times, np.int64))
 
-    def extend(self, suffix: Blobs | Array) -> "Keys":
+    def extend(self, suffix: Blobs | Array) -> Keys:
         """Longer keys in the same key groups."""
         assert len(suffix) == len(self), "one suffix a key"
         last = suffix.spans() if isinstance(suffix, Blobs) else from_integers(suffix)
@@ -72,12 +72,12 @@ class Keys:
         packed = parts.take(np.arange(2 * len(self)).reshape(2, -1).T.ravel()).pack()
         return Keys.of(Blobs(packed.data, packed.offsets[::2]).spans(), self.groups, self.times)
 
-    def split(self) -> tuple["Keys", Blobs]:
+    def split(self) -> tuple[Keys, Blobs]:
         """Undo `extend(blobs)`."""
         heads, suffixes = split_last_field(self.spans)
         return Keys.of(heads, self.groups, self.times), suffixes.pack()
 
-    def split_integers(self) -> tuple["Keys", Array]:
+    def split_integers(self) -> tuple[Keys, Array]:
         """Undo `extend(integers)`."""
         heads, suffixes = split_last_field(self.spans)
         return Keys.of(heads, self.groups, self.times), to_integers(suffixes)

@@ -48,14 +48,14 @@ class Records:
         return int(self.keys.sizes.sum()) + int(self.values.sizes.sum()) + 56 * len(self)
 
     @staticmethod
-    def concat(parts: Sequence["Records"]) -> "Records":
+    def concat(parts: Sequence[Records]) -> Records:
         keys, values = [part.keys for part in parts], [part.values for part in parts]
         return parts[0] if len(parts) == 1 else Records(Spans.concat(keys), Spans.concat(values))
 
-    def take(self, rows: Array | slice) -> "Records":
+    def take(self, rows: Array | slice) -> Records:
         return Records(self.keys.take(rows), self.values.take(rows))
 
-    def copy(self) -> "Records":
+    def copy(self) -> Records:
         """The same records, holding on to no bytes but their own."""
         return Records(self.keys.pack().spans(), self.values.pack().spans())
 
@@ -64,7 +64,7 @@ class Records:
         _, groups, tables, _ = self._parse(timed=False)
         return groups, tables
 
-    def by_table(self) -> Iterator[tuple[int, "Records"]]:
+    def by_table(self) -> Iterator[tuple[int, Records]]:
         tables = self.prefixes()[1]
         if len(tables) and (tables == tables[0]).all():
             yield int(tables[0]), self

@@ -46,7 +46,7 @@ class Chunk:
     hashes: Array
     groups: Array
 
-    def take(self, rows: Array) -> "Chunk":
+    def take(self, rows: Array) -> Chunk:
         """By positions or a mask."""
         rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         frame = self.frame[rows] if self.frame.width else pl.DataFrame(height=len(rows))
@@ -61,7 +61,7 @@ class Pack:
         self.size = size
         weakref.finalize(self, path.unlink, missing_ok=True).atexit = False
 
-    def place_of(self, stored: ChunkLayout) -> "Place":
+    def place_of(self, stored: ChunkLayout) -> Place:
         return Place(self, stored.offset, stored.size)
 
 
@@ -218,7 +218,7 @@ class RowBuffer:
 def _encode(entry: Entry) -> memoryview:
     chunk = entry.chunk
     assert chunk
-    own = map(pl.Series, _OWN_COLUMNS, (chunk.times, chunk.hashes, chunk.groups))
+    own = map(pl.Series, _OWN_COLUMNS, (chunk.times, chunk.hashes, chunk.groups), strict=True)
     return pl.DataFrame([*chunk.frame.get_columns(), *own]).write_ipc_stream(None).getbuffer()
 
 

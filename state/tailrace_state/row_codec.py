@@ -50,7 +50,7 @@ def decode_columns(rows: Spans, schema: Schema) -> pl.DataFrame:
             _decode(field, dtype() if isinstance(dtype, type) else dtype).alias(name)
             for field, (name, dtype) in zip(fields, schema.items(), strict=True)
         ]
-    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+    except pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError:
         require_intact(False)
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows))
 

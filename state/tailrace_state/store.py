@@ -37,7 +37,7 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(self.rows or self.ranges)
 
-    def extend(self, more: "Changes") -> None:
+    def extend(self, more: Changes) -> None:
         self.rows += more.rows
         self.ranges += more.ranges
         self.rows_in_ranges += more.rows_in_ranges

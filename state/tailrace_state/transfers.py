@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import xxhash
 
@@ -18,8 +18,6 @@ from tailrace_core.storage import Storage, join_url
 from tailrace_proto.checkpoint_pb2 import StoredFile
 from tailrace_state.local_folder import LocalFolder
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _THREADS = 4
 
 
@@ -29,7 +27,9 @@ class Transfers:
         self._local = local
         self._threads = ThreadPoolExecutor(_THREADS, "state-transfer")
 
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         """In parallel. Even after a failure, it returns only when no work is still running."""
         futures = [self._threads.submit(work, item) for item in items]
         try:

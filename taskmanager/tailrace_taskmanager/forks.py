@@ -37,7 +37,7 @@ class Fork:
             while True:
                 (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
                 yield await reader.readexactly(length)
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             return
 
     def kill(self) -> None:

@@ -35,7 +35,7 @@ class KeySample:
         try:
             # One by one: a gather goes through Polars' thread pool, which costs far more.
             columns = [list(map(frame.get_column(name).item, rows)) for name in key]
-        except (Exception, pl.exceptions.PanicException):
+        except Exception, pl.exceptions.PanicException:
             self._due = float("inf")  # Such as a date that Python cannot hold.
             return
         self._keys.extend(", ".join(map(_shown, values)) for values in zip(*columns, strict=True))

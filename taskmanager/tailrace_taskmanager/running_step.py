@@ -53,7 +53,7 @@ class RunningStep:
             for edge in step.inputs
         ]
 
-    def chain(self) -> list["RunningStep"]:
+    def chain(self) -> list[RunningStep]:
         """This step and all that are chained behind it."""
         return [self, *(step for follower in self.chained for step in follower.chain())]
 

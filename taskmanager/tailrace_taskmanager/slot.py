@@ -178,5 +178,5 @@ class _Slot:
             while True:
                 command = SlotCommand.FromString(self._link.recv_bytes())
                 self._inbox.put(partial(self._handle, command))
-        except (EOFError, OSError):
+        except EOFError, OSError:
             os._exit(1)

@@ -217,7 +217,7 @@ class Supervisor:
         )
 
     async def _send_all(
-        self, call: "grpc.aio.StreamStreamCall[WorkerMessage, WorkerCommand]"
+        self, call: grpc.aio.StreamStreamCall[WorkerMessage, WorkerCommand]
     ) -> None:
         while True:
             await call.write(await self._outbox.get())

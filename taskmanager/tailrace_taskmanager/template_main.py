@@ -140,7 +140,7 @@ class _Forker:
                 for sibling in self._children.values():
                     sibling.close()
                 _become_slot(link_fd, their_lifeline)
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 pass  # The supervisor has given up on this slot.
             except BaseException:
                 traceback.print_exc()

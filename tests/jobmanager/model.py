@@ -20,7 +20,7 @@ from tailrace_proto.worker_pb2 import (
     SlotReport,
 )
 
-VERSIONS = Versions(python="3.11", polars="2.2.0", tailrace="0.1.0")
+VERSIONS = Versions(python="3.14", polars="2.2.0", tailrace="0.1.0")
 ROWS_PER_CHECKPOINT = 10
 
 

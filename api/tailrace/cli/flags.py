@@ -3,11 +3,9 @@
 Invariant: an error about -D never repeats its value, which may be a secret.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +15,6 @@ from tailrace_core.errors import ConfigError, TailraceError
 if TYPE_CHECKING:
     from tailrace_core.config import Config
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 COUNT = click.IntRange(1, 32768)
 
@@ -38,7 +35,7 @@ def _check_address(_: click.Context, __: click.Parameter, address: str | None) -
         raise click.BadParameter(str(error)) from None
 
 
-def address(otherwise: str) -> Callable[[_Command], _Command]:
+def address[Command: Callable[..., Any]](otherwise: str) -> Callable[[Command], Command]:
     return click.option(
         "-m",
         "--jobmanager",
@@ -55,7 +52,7 @@ def address(otherwise: str) -> Callable[[_Command], _Command]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
-def settings(command: _Command, **how: Any) -> _Command:
+def settings[Command: Callable[..., Any]](command: Command, **how: Any) -> Command:
     file = click.option(
         "--config",
         "config_file",
@@ -76,7 +73,7 @@ def settings(command: _Command, **how: Any) -> _Command:
     return file(defines(command))
 
 
-def cluster(otherwise: str) -> Callable[[_Command], _Command]:
+def cluster[Command: Callable[..., Any]](otherwise: str) -> Callable[[Command], Command]:
     """-m, and the settings that `connection_config` gives, for TLS and high availability."""
 
     def keep(context: click.Context, parameter: click.Parameter, value: object) -> None:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
@@ -23,8 +22,6 @@ from tailrace.client.contacts import Contact
 from tailrace_core import rpc
 from tailrace_core.config import Config
 from tailrace_core.errors import ClusterError
-
-T = TypeVar("T")
 
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 20.0
@@ -113,7 +110,7 @@ class _Servers:
         self.contacts[-1].write(folder() / f"{name}-{process.pid}.json")
         return process.pid
 
-    def wait_for(self, outcome: Callable[[], T | None]) -> T:
+    def wait_for[T](self, outcome: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not (result := outcome()):
             for log, process in self._by_log.items():

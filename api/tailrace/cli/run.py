@@ -113,7 +113,7 @@ def run(
         )
 
 
-def _installed(path: str) -> "Requirements":
+def _installed(path: str) -> Requirements:
     """The script needs them too, to build the job."""
     from tailrace.client.requirements import read_requirements
     from tailrace_core.environments import activate

@@ -4,8 +4,6 @@ Invariant: SIGTERM and Ctrl-C end either in good order, with status 0 and checkp
 The first SIGTERM has a TaskManager hand its jobs over first.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress

@@ -70,7 +70,7 @@ def plan(address: str | None, as_json: bool, target: str, arguments: tuple[str, 
     from tailrace.client import launch
     from tailrace_core.errors import TailraceError
 
-    def show(name: str, steps: "Sequence[StepInfo]", as_json: bool = as_json) -> None:
+    def show(name: str, steps: Sequence[StepInfo], as_json: bool = as_json) -> None:
         if as_json:
             output.print_json({"name": name, "steps": [output.plain(step) for step in steps]})
         else:

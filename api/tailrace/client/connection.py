@@ -7,7 +7,7 @@ cure, and only calls that change nothing are ever repeated.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from typing import Self
 from urllib.parse import quote
 
 import grpc
@@ -22,9 +22,6 @@ from tailrace_proto import client_pb2
 from tailrace_proto.client_pb2 import JobRef, JobStatus
 from tailrace_proto.client_pb2_grpc import JobsStub
 from tailrace_proto.job_pb2 import LogEntries
-
-_Request = TypeVar("_Request")
-_Reply = TypeVar("_Reply")
 
 ENDED = (client_pb2.FINISHED, client_pb2.STOPPED, client_pb2.CANCELED, client_pb2.FAILED)
 QUERY_TIMEOUT_S = 15.0
@@ -83,12 +80,12 @@ class Connection:
         self._hang_up()
         self._leaders.close()
 
-    def call(
+    def call[Request, Reply](
         self,
-        method: "grpc.UnaryUnaryMultiCallable[_Request, _Reply]",
-        request: _Request,
+        method: grpc.UnaryUnaryMultiCallable[Request, Reply],
+        request: Request,
         timeout_s: float | None = QUERY_TIMEOUT_S,
-    ) -> _Reply:
+    ) -> Reply:
         """Call a method of `self.jobs`."""
         with self._explaining():
             return method(request, metadata=self._metadata, timeout=timeout_s)

@@ -63,7 +63,7 @@ def living(folder: Path) -> dict[str, Contact]:
             if path.stat().st_uid != os.getuid():
                 continue
             contact = Contact(**json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             continue  # Just removed by its owner, or cut short by a power failure.
         if contact.process():
             contacts[path.stem] = contact

@@ -32,8 +32,8 @@ class LaunchOptions:
     """Weaker than the job's code."""
     command_config: Config = field(default_factory=Config)
     """Stronger than the job's code. Includes -p."""
-    requirements: "Requirements | None" = None
-    instead_of_running: "Callable[[JobGraph], None] | None" = None
+    requirements: Requirements | None = None
+    instead_of_running: Callable[[JobGraph], None] | None = None
     """Gets the script's first job, and the script ends there."""
 
 

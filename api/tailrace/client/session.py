@@ -4,8 +4,6 @@ Invariant: the template process is started before anything heavy is imported or 
 since its loading is the longest part of a short job.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager

@@ -46,7 +46,7 @@ class _Feed:
 class Output:
     """What one stream has emitted so far."""
 
-    harness: "Harness"
+    harness: Harness
     shape: Shape
     batches: list[Batch] = field(default_factory=list)
 

@@ -41,11 +41,11 @@ class Cells:
     sizes: Array
 
     @staticmethod
-    def nulls(data: Array, columns: int, rows: int) -> "Cells":
+    def nulls(data: Array, columns: int, rows: int) -> Cells:
         shape = (columns, rows)
         return Cells(data, np.empty(shape, np.int32), np.full(shape, NULL, np.int32))
 
-    def take(self, rows: Array) -> "Cells":
+    def take(self, rows: Array) -> Cells:
         return Cells(self.data, self.starts.take(rows, axis=1), self.sizes.take(rows, axis=1))
 
     def text(self, column: int) -> pl.Series:

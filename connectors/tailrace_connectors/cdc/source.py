@@ -9,7 +9,6 @@ it has passed the newest.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import polars as pl
 
@@ -22,14 +21,12 @@ from tailrace_operators.source import Source
 COPY_PHASE = 0
 LOG_PHASE = 1
 
-Table = TypeVar("Table", bound=CapturedTable)
-
 
 @dataclass(frozen=True)
 class TableRequest:
     """What `env.from_source` takes."""
 
-    source: "ChangeSource[CapturedTable]"
+    source: ChangeSource[CapturedTable]
     name: str
     columns: tuple[str, ...] | None
     as_text: tuple[str, ...]
@@ -46,7 +43,7 @@ class TableRequest:
         return chosen
 
 
-class ChangeSource(Source, Generic[Table]):
+class ChangeSource[Table: CapturedTable](Source):
     bounded = False
     starts_consistent = False
     dialect: str

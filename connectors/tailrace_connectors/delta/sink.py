@@ -96,7 +96,7 @@ class DeltaSink(AtomicSink):
     def apply(self, commit: Commit) -> None:
         self._table(commit.context).apply(commit)
 
-    def _table(self, context: SinkContext) -> "Table":
+    def _table(self, context: SinkContext) -> Table:
         from tailrace_connectors.delta.table import Table
 
         if "table" not in context.shared:

@@ -21,7 +21,7 @@ class Standing(msgspec.Struct, array_like=True, frozen=True):
     """The last request of each subtask that it has checked for."""
 
     @staticmethod
-    def of(note: bytes) -> "Standing":
+    def of(note: bytes) -> Standing:
         return msgspec.msgpack.decode(note, type=Standing)
 
 

@@ -20,7 +20,7 @@ class Column:
     inferred: bool
     """A guessed type takes only values that it keeps as they are written."""
     decimal_comma: bool = False
-    members: tuple["Column", ...] = ()
+    members: tuple[Column, ...] = ()
     """A struct's fields, or a list's one element."""
 
     def __post_init__(self) -> None:

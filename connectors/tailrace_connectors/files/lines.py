@@ -145,7 +145,7 @@ class Lines:
         """No JSON object is the start of another, so it needs no line break to be complete."""
         try:
             last = None if self._lone_cr else json.loads(self.data[self.end : self._filled])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return False
         return isinstance(last, dict)
 

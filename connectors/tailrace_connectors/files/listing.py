@@ -36,7 +36,7 @@ class SourcePath:
     """The folder before the first wildcard, or all of `url`."""
 
     @staticmethod
-    def of(path: str) -> "SourcePath":
+    def of(path: str) -> SourcePath:
         url, here = absolute_url(path), os.getcwd()
         # The name of the working folder is no part of a glob, whatever characters it has.
         is_relative = local_path(url) is not None and not os.path.isabs(path)

@@ -94,7 +94,7 @@ def _samples(
             with storage.open_read(file.url) as stream:
                 lines = Lines(stream, file.url, file.size, options.encoding, lone_cr, watched)
                 lines.start(max(left, SAMPLE_BYTES // 8))
-        except (UnfinishedError, FileNotFoundError):
+        except UnfinishedError, FileNotFoundError:
             if watched:
                 continue
             raise
@@ -175,7 +175,7 @@ def json_object(text: str) -> dict[str, Any] | None:
         value = json.loads(text)
         if "\\u" in text:
             json.dumps(value, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     is_shallow = text.count("{") + text.count("[") <= MAX_NESTING or _depth(value) <= MAX_NESTING
     return value if isinstance(value, dict) and is_shallow else None
@@ -240,7 +240,7 @@ def _table_columns(
     for file in files[:_SAMPLE_FILES]:
         try:
             schema = read_table_schema(storage, file.info, format)
-        except (UnfinishedError, FileNotFoundError):
+        except UnfinishedError, FileNotFoundError:
             if watched:
                 continue
             raise

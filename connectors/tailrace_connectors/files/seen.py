@@ -70,7 +70,7 @@ class Seen:
         self._reset(entries, packed)
 
     @staticmethod
-    def restored(stored: Sequence[Any]) -> "Seen":
+    def restored(stored: Sequence[Any]) -> Seen:
         packed, changes, url_blocks = stored
         texts = b"".join(url_blocks).decode(errors="surrogateescape").split("\0")[:-1]
         urls = {name_of(url): url for url in texts}
@@ -79,7 +79,7 @@ class Seen:
         return Seen(_merged(_unpack(packed), np.frombuffer(b"".join(changes), _ENTRY)), urls)
 
     @staticmethod
-    def regrouped(olds: Sequence["Seen"], lanes: int) -> list["Seen"]:
+    def regrouped(olds: Sequence[Seen], lanes: int) -> list[Seen]:
         entries = _merged(np.empty(0, _ENTRY), *(old.entries() for old in olds))
         urls = {name: url for old in olds for name, url in old._urls.items()}
         return [Seen(entries[entries["name"] % lanes == lane], urls) for lane in range(lanes)]

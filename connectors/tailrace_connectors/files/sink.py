@@ -258,7 +258,7 @@ class _FileWriter(SinkWriter):
             columns, include_key=False, as_dict=True
         )
         return {
-            join_url(self._sink.url, *map(_folder_name, columns, values)): rows
+            join_url(self._sink.url, *map(_folder_name, columns, values, strict=True)): rows
             for values, rows in parts.items()
         }
 

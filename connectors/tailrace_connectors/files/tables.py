@@ -35,7 +35,7 @@ _PARQUET_TRAILER_BYTES = 8
 def _explained(url: str, format: Format) -> Iterator[None]:
     try:
         yield
-    except (TailraceError, MemoryError, FileNotFoundError):
+    except TailraceError, MemoryError, FileNotFoundError:
         raise
     except Exception as error:
         raise UnfinishedError(

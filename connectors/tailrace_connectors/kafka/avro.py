@@ -62,7 +62,7 @@ class AvroDecoder:
                 faults[index] = str(reason)
         try:
             array = pa.array(records, self._type)
-        except (pa.ArrowException, OverflowError):
+        except pa.ArrowException, OverflowError:
             for index, record in enumerate(records):
                 try:
                     pa.array([record], self._type)

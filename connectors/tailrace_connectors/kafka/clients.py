@@ -6,7 +6,7 @@ Invariant: an error ends the job only if waiting cannot cure it. Every other one
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
@@ -45,14 +45,12 @@ _REFUSAL = re.compile(
     "SASL authentication error: (?!.*Local: )|Unsupported SASL mechanism|certificate verify failed"
 )
 
-Handle = TypeVar("Handle")
-
 
 class LoginError(TailraceError):
     """The brokers do not accept the client's credentials, or the client does not accept theirs."""
 
 
-class Client(Generic[Handle]):
+class Client[Handle]:
     """One of the library's clients, and the last trouble that it reported in passing."""
 
     def __init__(

@@ -18,15 +18,15 @@ class Decoded:
     """By index, why messages cannot be read. Their rows, if any, mean nothing."""
     changes: NDArray[np.int8] | None = None
 
-    def among(self, indices: NDArray[np.int64]) -> "Decoded":
+    def among(self, indices: NDArray[np.int64]) -> Decoded:
         """Renumber the messages, given the index that each has in a larger batch."""
         faults = {int(indices[index]): reason for index, reason in self.faults.items()}
         return Decoded(self.rows, indices[self.owners], faults, self.changes)
 
-    def with_faults(self, faults: Mapping[int, str]) -> "Decoded":
+    def with_faults(self, faults: Mapping[int, str]) -> Decoded:
         return Decoded(self.rows, self.owners, {**self.faults, **faults}, self.changes)
 
-    def sound(self) -> "Decoded":
+    def sound(self) -> Decoded:
         """Without the rows of messages that have a fault."""
         if not self.faults:
             return self

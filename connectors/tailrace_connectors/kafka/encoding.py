@@ -99,12 +99,12 @@ class Encoder:
                 values = frame[self._raw_columns[0]]
         return Messages(values, self._keys(frame))
 
-    def encode_staged(self, rows: "StagedRows") -> Iterator[Messages]:
+    def encode_staged(self, rows: StagedRows) -> Iterator[Messages]:
         if not rows.removals:
             return map(self.encode, rows.frames())
         return self._netted(rows)
 
-    def _netted(self, rows: "StagedRows") -> Iterator[Messages]:
+    def _netted(self, rows: StagedRows) -> Iterator[Messages]:
         """What the changes add up to, since an update's halves may arrive in either order."""
         for removed, added in rows.net(self.key or self.schema.names()):
             if self.key:
@@ -140,7 +140,7 @@ class Encoder:
         return [name for name in self.schema if name not in self.key] or self.schema.names()
 
     @cached_property
-    def _avro(self) -> "AvroEncoder":
+    def _avro(self) -> AvroEncoder:
         from tailrace_connectors.kafka.avro import AvroEncoder
 
         assert self.registry is not None

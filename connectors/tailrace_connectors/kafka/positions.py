@@ -19,7 +19,7 @@ class Partition(NamedTuple):
         return f"{self.topic}-{self.number}"
 
     @classmethod
-    def of(cls, split_id: str) -> "Partition":
+    def of(cls, split_id: str) -> Partition:
         topic, _, number = split_id.rpartition("-")
         return cls(topic, int(number))
 
@@ -43,7 +43,7 @@ class Position(msgspec.Struct, frozen=True):
     """Of the last message. `offset` may be further on, past markers that have another epoch."""
 
     @classmethod
-    def of(cls, stored: Any) -> "Position":
+    def of(cls, stored: Any) -> Position:
         return msgspec.convert(stored, cls)
 
     @property

@@ -99,7 +99,7 @@ class Registry:
             raise OutageError(said)
         try:
             answer = dict(response.json())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TailraceError(f"{said}, not in JSON. Check schema_registry=.") from None
         if response.ok:
             return answer

@@ -50,7 +50,7 @@ class KafkaSink(Sink):
         separator: Between the fields of CSV.
     """
 
-    def __new__(cls, *_: Any, delivery: str = "exactly-once", **__: Any) -> "KafkaSink":
+    def __new__(cls, *_: Any, delivery: str = "exactly-once", **__: Any) -> KafkaSink:
         if cls is KafkaSink:
             cls = _AtLeastOnce if delivery == "at-least-once" else _ExactlyOnce
         return super().__new__(cls)
@@ -133,7 +133,7 @@ class _ExactlyOnce(KafkaSink, AtomicSink):
         if target := context.shared.pop("topic", None):
             target.close()
 
-    def _target(self, context: SinkContext) -> "MarkedTopic":
+    def _target(self, context: SinkContext) -> MarkedTopic:
         from tailrace_connectors.kafka.markers import MarkedTopic
 
         if "topic" not in context.shared:
@@ -157,7 +157,7 @@ class _AtLeastOnce(KafkaSink):
 
 
 class _DirectWriter(SinkWriter):
-    def __init__(self, sender: "Sender", encoder: Encoder) -> None:
+    def __init__(self, sender: Sender, encoder: Encoder) -> None:
         self._sender = sender
         self._encoder = encoder
 

@@ -182,7 +182,7 @@ class KafkaSource(Source):
             readers.close()
 
     @cached_property
-    def _readers(self) -> "Readers":
+    def _readers(self) -> Readers:
         from tailrace_connectors.kafka.reader import Readers
 
         rejecting = self.rejects is not None
@@ -193,7 +193,7 @@ class KafkaSource(Source):
     def _group_name(self) -> str:
         return self._group or f"tailrace-{self.context.run.job_name}"
 
-    def _sample(self, admin: "Admin", partitions: Sequence[Partition]) -> Iterator[bytes]:
+    def _sample(self, admin: Admin, partitions: Sequence[Partition]) -> Iterator[bytes]:
         from tailrace_connectors.kafka.ranges import read_from_start
 
         firsts, ends = admin.first_offsets(partitions), admin.end_offsets(partitions)

@@ -31,7 +31,7 @@ _WALK_S = 20
 
 
 def plan_attempt(
-    source: "MySQLCDC", session: Session, known: Sequence[Split], parallelism: int
+    source: MySQLCDC, session: Session, known: Sequence[Split], parallelism: int
 ) -> list[Split]:
     tables = source.tables
     catalog.check_server(session, {table.database for table in tables.values()})
@@ -68,7 +68,7 @@ def plan_attempt(
     return [*splits, Split("log", replace(log, layouts=source.layouts()), phase=LOG_PHASE)]
 
 
-def _check_unchanged(source: "MySQLCDC", session: Session, table: MySQLTable) -> None:
+def _check_unchanged(source: MySQLCDC, session: Session, table: MySQLTable) -> None:
     request = source.table(table.name, table.schema.names())
     now = catalog.describe_table(session, request, source.ignore_cascades)
     if (now.columns, now.key) != (table.columns, table.key):
@@ -76,7 +76,7 @@ def _check_unchanged(source: "MySQLCDC", session: Session, table: MySQLTable) ->
 
 
 def _cut_into_ranges(
-    source: "MySQLCDC", session: Session, table: MySQLTable, parallelism: int
+    source: MySQLCDC, session: Session, table: MySQLTable, parallelism: int
 ) -> list[tuple[KeyRange, int]]:
     """Ranges of keys, each with about its number of rows."""
     rows = catalog.estimate_rows(session, table)
@@ -97,7 +97,7 @@ def _cut_into_ranges(
     ]
 
 
-def _walk_key(source: "MySQLCDC", table: MySQLTable, rows: int, count: int) -> list[list[str]]:
+def _walk_key(source: MySQLCDC, table: MySQLTable, rows: int, count: int) -> list[list[str]]:
     """Up to `count` keys, `rows` apart. The server can only find them by counting."""
     strides = -(-rows // _LONGEST_STRIDE_ROWS)
     keys: list[list[str]] = [[]]

@@ -29,19 +29,19 @@ class Gtids(ABC):
     """`str` gives the server's own notation, which checkpoints store."""
 
     @staticmethod
-    def parse(session: Session, text: str) -> "Gtids":
+    def parse(session: Session, text: str) -> Gtids:
         parts = [part.strip() for part in text.split(",") if part.strip()]
         if not all(map((_MARIADB_PART if session.is_mariadb else _MYSQL_PART).fullmatch, parts)):
             raise DataError(f"{text[:200]!r} is not a set of this server's GTIDs. {COPY_AGAIN}")
         return _MariaDBGtids(parts) if session.is_mariadb else _MySQLGtids(parts)
 
     @staticmethod
-    def logged(session: Session) -> "Gtids":
+    def logged(session: Session) -> Gtids:
         name = "gtid_binlog_pos" if session.is_mariadb else "gtid_executed"
         return Gtids.parse(session, session.value(f"SELECT @@global.{name}"))
 
     @staticmethod
-    def visible(session: Session) -> "Gtids":
+    def visible(session: Session) -> Gtids:
         """Transactions that every later query sees."""
         if not session.is_mariadb:
             return Gtids.logged(session)
@@ -68,7 +68,7 @@ class Gtids(ABC):
     def has(self, origin: Origin, number: int) -> bool: ...
 
     @abstractmethod
-    def is_within(self, other: "Gtids") -> bool: ...
+    def is_within(self, other: Gtids) -> bool: ...
 
     @abstractmethod
     def _request(self, session: Session, server_id: int) -> None: ...

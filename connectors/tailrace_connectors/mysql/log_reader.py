@@ -32,7 +32,7 @@ _MEASURE_EVERY_S = 1.0
 
 
 class LogReader(SplitReader):
-    def __init__(self, source: "MySQLCDC", position: LogPosition) -> None:
+    def __init__(self, source: MySQLCDC, position: LogPosition) -> None:
         self._source = source
         self._scanner = EventScanner()
         self._reported: LogPosition | None = None

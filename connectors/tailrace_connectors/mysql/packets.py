@@ -80,7 +80,7 @@ class Packets:
                     if not size:
                         break  # What came last may say why.
                     self._filled += size
-            except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            except BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError:
                 pass
             finally:
                 link.settimeout(self.session.timeout_s)

@@ -48,7 +48,7 @@ class MySQLCDC(ChangeSource[MySQLTable]):
     def location(self) -> str:
         return self.dsn.location
 
-    def connect(self) -> "Session":
+    def connect(self) -> Session:
         from tailrace_connectors.mysql.connection import Session
 
         return Session(self.dsn, self.timeout_s)

@@ -76,7 +76,7 @@ class _Fields(BytesIO):
     def string(self) -> bytes:
         return self.take(self.number())
 
-    def while_more(self) -> Iterator["_Fields"]:
+    def while_more(self) -> Iterator[_Fields]:
         while self.tell() < len(self.getvalue()):
             yield self
 

@@ -112,7 +112,7 @@ def _from_bytes(table: MySQLTable, column: Column, values: pl.Series) -> pl.Seri
         return values.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     try:
         return values.cast(str) if column.charset in UTF8 else _transcode(column, values)
-    except (UnicodeDecodeError, pl.exceptions.ComputeError):
+    except UnicodeDecodeError, pl.exceptions.ComputeError:
         invalid = {
             row: "0x" + value.hex()
             for row, value in enumerate(values)

@@ -31,14 +31,14 @@ _MOST_RANGES = 1024
 _SAMPLE_BYTES_PER_RANGE = 256 << 10
 
 
-def vet_first_start(source: "PostgresCDC") -> None:
+def vet_first_start(source: PostgresCDC) -> None:
     """Refuse now what `plan_attempt` would, before another source has replaced its slot."""
     with source.connect() as session:
         _claim(source, session, None, commit=False)
 
 
 def plan_attempt(
-    source: "PostgresCDC", known: Sequence[Split], parallelism: int
+    source: PostgresCDC, known: Sequence[Split], parallelism: int
 ) -> tuple[list[Split], Session | None]:
     """The splits, and the session that keeps their snapshot alive."""
     run, tables, identities = source.context.run, source.tables, _identities(source)
@@ -96,7 +96,7 @@ def plan_attempt(
 
 
 def _claim(
-    source: "PostgresCDC", session: Session, stored: LogPosition | None, *, commit: bool
+    source: PostgresCDC, session: Session, stored: LogPosition | None, *, commit: bool
 ) -> tuple[LogPosition, dict[int, Part]]:
     """Check the tables and the slot, and publish the tables. Also gives their partitions."""
     run, tables = source.context.run, source.tables
@@ -120,11 +120,11 @@ def _claim(
     return log, parts
 
 
-def _identities(source: "PostgresCDC") -> dict[str, Identity]:
+def _identities(source: PostgresCDC) -> dict[str, Identity]:
     return {name: table.identity for name, table in source.tables.items()}
 
 
-def _slot_name(source: "PostgresCDC", session: Session) -> str:
+def _slot_name(source: PostgresCDC, session: Session) -> str:
     """Slots are named across all of a server's databases."""
     job_name = source.context.run.job_name
     whole = "\0".join((job_name, source.context.step_id, session.connection.info.dbname))

@@ -30,7 +30,7 @@ _WAIT_S = 0.05
 
 
 class CopyReader(SplitReader):
-    def __init__(self, source: "PostgresCDC", keys: KeyRange) -> None:
+    def __init__(self, source: PostgresCDC, keys: KeyRange) -> None:
         self._source = source
         self._keys = keys
         self._table = source.tables[keys.table]

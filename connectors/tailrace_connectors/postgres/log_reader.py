@@ -42,7 +42,7 @@ _NO_XIDS = np.empty(0, np.int64)
 
 
 class LogReader(SplitReader):
-    def __init__(self, source: "PostgresCDC", position: LogPosition) -> None:
+    def __init__(self, source: PostgresCDC, position: LogPosition) -> None:
         self._source = source
         self._position = position
         self._reported: LogPosition | None = None

@@ -28,7 +28,7 @@ _MEASURE_EVERY_S = 1.0
 
 
 class LogStream:
-    def __init__(self, source: "PostgresCDC", slot: str, lsn: int, resources: ExitStack) -> None:
+    def __init__(self, source: PostgresCDC, slot: str, lsn: int, resources: ExitStack) -> None:
         self._source = source
         self._lock = threading.Lock()
         self._closed = threading.Event()

@@ -31,7 +31,7 @@ def part_event(
 
 
 class PartitionChanges:
-    def __init__(self, source: "PostgresCDC", session: Session) -> None:
+    def __init__(self, source: PostgresCDC, session: Session) -> None:
         self._source = source
         self._session = session
         self._now: dict[int, Part] = {}

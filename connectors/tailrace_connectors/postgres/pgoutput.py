@@ -50,7 +50,7 @@ def parse_relation(message: bytes) -> Relation:
             key |= {column} if rest[at] & 1 else set()
             at = end + 9
         whole_name = f"{schema.decode()}.{name.decode()}"
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         raise malformed() from None
     return Relation(oid, whole_name, None if identity == b"f" else frozenset(key), types)
 

@@ -49,12 +49,12 @@ class PostgresCDC(ChangeSource[PostgresTable]):
     def location(self) -> str:
         return self.dsn.location + (f" slot {self.slot}" if self.slot else "")
 
-    def connect(self, **parameters: Any) -> "Session":
+    def connect(self, **parameters: Any) -> Session:
         from tailrace_connectors.postgres.connection import Session
 
         return Session(self.dsn, self.timeout_s, **parameters)
 
-    def connect_to_slot(self, slot: str) -> "Session":
+    def connect_to_slot(self, slot: str) -> Session:
         """A replication connection, which later attempts and other runs can recognise."""
         from tailrace_connectors.postgres.slot import application_name
 

@@ -102,7 +102,7 @@ class PostgresSink(AtomicSink):
         if session := context.shared.pop("session", None):
             session.close()
 
-    def _table(self, context: SinkContext) -> "Table":
+    def _table(self, context: SinkContext) -> Table:
         from tailrace_connectors.postgres_sink.tables import Table, open_session
 
         if "session" not in context.shared:

@@ -46,7 +46,7 @@ class _Objects:
                 timeout=httpx2.Timeout(CALL_TIMEOUT_S),
                 lazy=False,
             )
-        except (lightkube.ConfigError, OSError, KeyError, TypeError, yaml.YAMLError):
+        except lightkube.ConfigError, OSError, KeyError, TypeError, yaml.YAMLError:
             raise ConfigError(
                 f"Cannot load Kubernetes credentials from {file or 'the usual places'}. Run in a "
                 f"pod with a service account, or set {options.KUBERNETES_CONFIG_FILE.key} to a "

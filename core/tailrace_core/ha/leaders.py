@@ -69,7 +69,7 @@ class Leaders:
     def note_leader(self, address: str, standbys: Iterable[str]) -> None:
         self._named_leader, self._members = [], [address, *standbys]
 
-    def note_refusal(self, error: "grpc.RpcError | grpc.aio.AioRpcError") -> bool:
+    def note_refusal(self, error: grpc.RpcError | grpc.aio.AioRpcError) -> bool:
         """Whether it is a standby's, which says where the leader is."""
         headers: Any = error.trailing_metadata() or ()
         for name, address in headers:

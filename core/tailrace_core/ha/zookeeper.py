@@ -64,14 +64,14 @@ class _Nodes:
                 if isinstance(part, Exception) and not echo:
                     raise part
             return result
-        except (NoNodeError, NodeExistsError, BadVersionError):
+        except NoNodeError, NodeExistsError, BadVersionError:
             raise
-        except (NoAuthError, AuthFailedError):
+        except NoAuthError, AuthFailedError:
             raise ConfigError(
                 f"ZooKeeper at {self._quorum} denies access to {self._root}. Change its ACL, or "
                 f"set {options.ZOOKEEPER_ROOT.key} to a path that is open to this client."
             ) from None
-        except (KazooException, KazooTimeoutError):
+        except KazooException, KazooTimeoutError:
             raise OutageError(f"ZooKeeper at {self._quorum} does not answer.") from None
 
     def read(self, name: str) -> str | None:
@@ -119,7 +119,7 @@ class ZooKeeperElection:
         takeover.set_data(nodes.path("epoch"), b"")
         try:
             return _Term(nodes, claim, nodes.call(takeover.commit_async)[-1].version)
-        except (NodeExistsError, NoNodeError):
+        except NodeExistsError, NoNodeError:
             return None
 
     def close(self) -> None:
@@ -172,5 +172,5 @@ class _Term:
     def _commit(self, change: Any) -> None:
         try:
             self._nodes.call(change.commit_async)
-        except (BadVersionError, NoNodeError, NodeExistsError):
+        except BadVersionError, NoNodeError, NodeExistsError:
             raise Deposed from None

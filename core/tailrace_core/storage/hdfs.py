@@ -9,15 +9,13 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from hdfs_native import Client, FileStatus, WriteOptions
 
 from tailrace_core.errors import StorageError
 from tailrace_core.storage import hadoop
 from tailrace_core.storage.driver import CHUNK_BYTES, SILENCE_TIMEOUT_S, Driver, Fault, FileInfo
-
-T = TypeVar("T")
 
 # Enough to try each NameNode of a name service. `Storage` does the waiting.
 _FAILOVER = {
@@ -100,7 +98,7 @@ class HdfsDriver(Driver):
         modified = status.modification_time / 1000
         return FileInfo(self.root + status.path, status.length, modified, status.isdir)
 
-    def _wait(self, call: Callable[..., T], *arguments: object) -> T:
+    def _wait[T](self, call: Callable[..., T], *arguments: object) -> T:
         outcome: Future[T] = Future()
 
         def run() -> None:

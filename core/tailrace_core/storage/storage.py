@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, cast
 
 from tailrace_core import options
 from tailrace_core.config import Config
@@ -26,8 +26,6 @@ from tailrace_core.storage import local
 from tailrace_core.storage.driver import CHUNK_BYTES, Driver, Fault, FileInfo
 from tailrace_core.storage.streams import DurableWriter, RangeReader
 from tailrace_core.storage.urls import Location, absolute_url, join_url, locate
-
-T = TypeVar("T")
 
 _ATTEMPTS = 5
 _RETRY_FOR_S = 4
@@ -236,7 +234,7 @@ class Storage:
 
         self._run("write", url, put)
 
-    def _run(self, verb: str, url: str, operation: Callable[[Driver, str], T]) -> T:
+    def _run[T](self, verb: str, url: str, operation: Callable[[Driver, str], T]) -> T:
         location = locate(url)
         driver = self._driver(location)
         with self._explained(verb, url, driver):
@@ -278,7 +276,7 @@ class Storage:
                 return StorageError(f"{failure} {driver.advice}")
 
 
-def _retry(driver: Driver, attempt: Callable[[], T]) -> T:
+def _retry[T](driver: Driver, attempt: Callable[[], T]) -> T:
     import tenacity
 
     def may_pass(error: BaseException) -> bool:

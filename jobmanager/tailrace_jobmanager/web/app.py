@@ -32,7 +32,7 @@ _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 
 
 async def serve(
-    owner: "JobManager",
+    owner: JobManager,
     config: Config,
     token: str,
     listening: ListeningSocket,

@@ -7,7 +7,7 @@ same checks and the same words.
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import grpc
 import msgspec
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from tailrace_jobmanager.server import JobManager
     from tailrace_jobmanager.web.operations import Operations
 
-T = TypeVar("T")
 
 _STATUS_OF = {grpc.StatusCode.NOT_FOUND: 404, grpc.StatusCode.UNAVAILABLE: 503}
 
@@ -49,9 +48,9 @@ CONTEXT = cast(Context, _HttpContext())
 @dataclass(frozen=True)
 class Call:
     request: web.Request
-    owner: "JobManager"
+    owner: JobManager
     config: Config
-    operations: "Operations"
+    operations: Operations
     has_token: bool
     """Rather than a link's key."""
     now_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
@@ -94,7 +93,7 @@ class Call:
     async def cluster(self) -> ClusterStatus:
         return await self.jobs.Cluster(ClusterRequest(), CONTEXT)
 
-    async def body(self, model: type[T]) -> T:
+    async def body[T](self, model: type[T]) -> T:
         try:
             return msgspec.json.decode(await self.request.read() or b"{}", type=model)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

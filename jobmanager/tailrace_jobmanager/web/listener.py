@@ -28,7 +28,7 @@ _WILDCARDS = ("0.0.0.0", "::")
 class Listener:
     """Unless `insists`, a port that is taken gives way to a free one even if it was asked for."""
 
-    def __init__(self, owner: "JobManager", config: Config, token: str, insists: bool) -> None:
+    def __init__(self, owner: JobManager, config: Config, token: str, insists: bool) -> None:
         self._owner = owner
         self._config = config
         self._token = token
@@ -57,7 +57,7 @@ class Listener:
         self._loop.remove_reader(self._socket)
         self._runner = self._loop.create_task(self._serve())
 
-    async def _serve(self) -> "AppRunner":
+    async def _serve(self) -> AppRunner:
         # On a thread, so that heartbeats and checkpoints go on meanwhile.
         await in_thread(partial(import_module, "tailrace_jobmanager.web.app"))
         from tailrace_jobmanager.web.app import serve

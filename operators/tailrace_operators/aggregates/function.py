@@ -13,7 +13,7 @@ Value = str | pl.Expr
 class Aggregate:
     """An argument of `agg`, not yet checked against a stream."""
 
-    function: "str | AggregateFunction"
+    function: str | AggregateFunction
     values: tuple[Value, ...]
     where: Value | None = None
 

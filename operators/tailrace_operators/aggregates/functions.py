@@ -5,7 +5,7 @@ Invariant: as in SQL, nulls are skipped, and with no value left a count is 0 and
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -33,7 +33,6 @@ from tailrace_state.jit import Array
 from tailrace_state.table import BYTES
 
 Result = Callable[[Partials], pl.Series]
-C = TypeVar("C", bound=Cell)
 _WORD = pl.lit(1 << 64, pl.Int128)
 _WHOLE = pl.col("high").cast(pl.Int128) * _WORD + pl.col("low")
 
@@ -56,11 +55,11 @@ class Cells:
     fed: dict[str, tuple[Cell, Call]] = field(default_factory=dict)
     """The cells that an operator fills from the input's own values."""
 
-    def add(self, cell: C) -> C:
+    def add[C: Cell](self, cell: C) -> C:
         self.by_name.setdefault(cell.name, cell)
         return cell
 
-    def feed(self, cell: C, call: Call) -> C:
+    def feed[C: Cell](self, cell: C, call: Call) -> C:
         self.fed.setdefault(cell.name, (cell, call))
         return self.add(cell)
 

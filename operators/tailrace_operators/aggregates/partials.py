@@ -33,7 +33,7 @@ class Partials(dict[str, Any]):
     """Columns of equal length: arrays, `Blobs`, or lists of a user's accumulators."""
 
     @staticmethod
-    def empty(layout: Layout, length: int) -> "Partials":
+    def empty(layout: Layout, length: int) -> Partials:
         partials = Partials()
         for name, kind in layout.items():
             if kind is BYTES:
@@ -43,7 +43,7 @@ class Partials(dict[str, Any]):
         return partials
 
     @staticmethod
-    def read(layout: Layout, store: Store, rows: Array) -> "Partials":
+    def read(layout: Layout, store: Store, rows: Array) -> Partials:
         partials = Partials()
         for name, kind in layout.items():
             if kind is BYTES:
@@ -54,14 +54,14 @@ class Partials(dict[str, Any]):
                 partials[name] = store.column(name)[rows]
         return partials
 
-    def take(self, rows: Array) -> "Partials":
+    def take(self, rows: Array) -> Partials:
         """Shares a user's accumulators with this one; see `cloned`."""
         return Partials(
             (name, _pick(values, rows) if isinstance(values, list) else values.take(rows))
             for name, values in self.items()
         )
 
-    def cloned(self) -> "Partials":
+    def cloned(self) -> Partials:
         """For partials that are merged more than once. A user's `merge` may change them."""
         return Partials(
             (name, list(map(deepcopy, values)) if isinstance(values, list) else values)

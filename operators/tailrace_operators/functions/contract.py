@@ -9,14 +9,14 @@ if TYPE_CHECKING:
 class KeyedProcessFunction:
     """`process` and `on_timer` may yield rows. Only state from `ctx` survives a restart."""
 
-    def open(self, ctx: "ProcessContext") -> None:
+    def open(self, ctx: ProcessContext) -> None:
         """Called once in each subtask: declare state here."""
 
-    def process(self, row: Any, ctx: "ProcessContext") -> Any:
+    def process(self, row: Any, ctx: ProcessContext) -> Any:
         """Called for each row, with the state of the row's key."""
         raise NotImplementedError
 
-    def on_timer(self, at: int, ctx: "ProcessContext") -> Any:
+    def on_timer(self, at: int, ctx: ProcessContext) -> Any:
         """A timer of `ctx.key`, set for `at` epoch milliseconds, is due."""
 
     def close(self) -> None:

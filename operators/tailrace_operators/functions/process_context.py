@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -20,7 +20,6 @@ from tailrace_state.keys import Keys
 from tailrace_state.table import OBJECT, Table
 
 Moment = int | float | datetime
-Collection = TypeVar("Collection", ListState, MapState)
 
 
 class ProcessContext:
@@ -132,7 +131,9 @@ class ProcessContext:
             )
         return timer_place(at_ms), self.cursor.key
 
-    def _collection(self, kind: type[Collection], name: str, ttl: Duration | None) -> Collection:
+    def _collection[Collection: (ListState, MapState)](
+        self, kind: type[Collection], name: str, ttl: Duration | None
+    ) -> Collection:
         state = self._states.get(name)
         if not isinstance(state, kind):
             ttl_ms = _ttl_ms(ttl)

@@ -63,7 +63,8 @@ def make_row(columns: tuple[str, ...], values: Sequence[Any]) -> Row:
 
 
 def to_rows(frame: pl.DataFrame) -> Iterator[Row]:
-    return map(_row_class(tuple(frame.columns)), *(column.to_list() for column in frame))
+    columns = (column.to_list() for column in frame)
+    return map(_row_class(tuple(frame.columns)), *columns, strict=True)
 
 
 class Results:

@@ -6,7 +6,6 @@ Invariant: a window is given once, whole, and a key's windows are given in order
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -23,7 +22,6 @@ from tailrace_state.keyed_state import KeyedState
 from tailrace_state.keys import Keys
 from tailrace_state.table import Table
 
-P = TypeVar("P", bound=Panes, covariant=True)
 _EARLIEST, _LATEST = "earliest", "latest"
 
 
@@ -39,13 +37,13 @@ class Closed:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, rows: Array) -> "Closed":
+    def take(self, rows: Array) -> Closed:
         return Closed(
             self.keys.take(rows), self.starts[rows], self.ends[rows], self.partials.take(rows)
         )
 
 
-class Closer(ABC, Generic[P]):
+class Closer[P: Panes](ABC):
     def __init__(
         self,
         panes: P,

@@ -35,7 +35,7 @@ class Held:
     times: Array
     items: Blobs
 
-    def take(self, rows: Array) -> "Held":
+    def take(self, rows: Array) -> Held:
         return Held(self.owners[rows], self.times[rows], self.items.take(rows))
 
 

@@ -146,7 +146,7 @@ class EventTimeWindows(Operator):
         starts, ends = windows.starts[owners], windows.ends[owners]
         labels = [
             *(windows.keys.take(owners).decode(self._key_schema) if self._key_schema else ()),
-            *map(show_times, (starts, ends), [self._time_type] * 2, BOUNDS),
+            *map(show_times, (starts, ends), [self._time_type] * 2, BOUNDS, strict=True),
         ]
         taken = {column.name for column in columns}
         wanted = {label.name: label for label in reversed(labels) if label.name not in taken}

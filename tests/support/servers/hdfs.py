@@ -19,7 +19,7 @@ log4j.appender.console.layout=org.apache.log4j.SimpleLayout
 class Hdfs(Server):
     name = "hdfs"
     packages = tuple(
-        f"org.apache.hadoop:hadoop-{part}:3.4.2" for part in ("common", "hdfs", "hdfs-client")
+        f"org.apache.hadoop:hadoop-{part}:3.5.0" for part in ("common", "hdfs", "hdfs-client")
     )
 
     def __init__(self, folder):

@@ -8,7 +8,7 @@ from tests.support.servers.install import from_maven
 from tests.support.servers.ports import free_port
 from tests.support.servers.server import LOOPBACK, Server
 
-_VERSION = "4.1.0"
+_VERSION = "4.4.0"
 _CLUSTER_ID = "dGFpbHJhY2UtdGVzdHMwMA"
 _LOGGING = """\
 rootLogger.level=WARN
@@ -22,7 +22,7 @@ class Kafka(Server):
     name = "kafka"
     packages = (
         f"org.apache.kafka:kafka_2.13:{_VERSION}",
-        "org.apache.logging.log4j:log4j-slf4j-impl:2.24.3",
+        "org.apache.logging.log4j:log4j-slf4j-impl:2.26.1",
     )
     user, password = "tester", "a-test-passw0rd"
 

@@ -25,7 +25,7 @@ def free_port():
             lock.acquire(blocking=False)
             with socket.socket() as probe:
                 probe.bind(("127.0.0.1", port))
-        except (Timeout, OSError):
+        except Timeout, OSError:
             continue
         _held.append(lock)
         return port

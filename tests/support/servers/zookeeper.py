@@ -10,7 +10,7 @@ from tests.support.servers.server import LOOPBACK, Server
 class ZooKeeper(Server):
     name = "zookeeper"
     packages = (
-        "org.apache.zookeeper:zookeeper:3.9.3",
+        "org.apache.zookeeper:zookeeper:3.10.0",
         "io.dropwizard.metrics:metrics-core:4.1.12.1",
         "org.xerial.snappy:snappy-java:1.1.10.5",
     )

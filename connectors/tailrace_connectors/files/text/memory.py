@@ -12,14 +12,12 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tailrace_state.jit import Function
-
 LANES = 16
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that only kernels call. It is compiled and cached as a part of them."""
     compiled: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
     # Numba would compile it anew for each constant that it is given.

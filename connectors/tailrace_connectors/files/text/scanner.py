@@ -22,7 +22,7 @@ from tailrace_connectors.files.values import parse_text
 
 _CELL_BYTES = 32 << 20
 _ANY_JSON = cells.INFERRED - 1
-_BOUNDS: dict[object, "np.iinfo[np.int64]"] = {
+_BOUNDS: dict[object, np.iinfo[np.int64]] = {
     dtype: np.iinfo(str(dtype).lower())
     for dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 }
