@@ -12,7 +12,7 @@ _REST_PER_WORK = 200
 
 
 def collect_in_background(least_interval_s: float = _LEAST_INTERVAL_S) -> None:
-    # Batches of row objects hold no cycles, and would set off a collection every 700 rows.
+    # Batches of row objects hold no cycles, and would set off a collection every 2,000 rows.
     gc.set_threshold(200_000)
     threading.Thread(target=_collect, args=[least_interval_s], name="garbage", daemon=True).start()
 
