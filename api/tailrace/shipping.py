@@ -4,20 +4,15 @@ The script's own functions and classes travel by value. Other modules are import
 those that are not installed travel as source.
 """
 
-import dis
 import io
-import marshal
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any
-
-import cloudpickle
 
 from tailrace.client.launch import current_options
+from tailrace.pickling import JobPickler
 from tailrace_core.errors import JobBuildError
 from tailrace_core.rpc import environments_folder
 from tailrace_core.units import format_size
@@ -29,38 +24,6 @@ _MAX_CODE_BYTES = 512 << 20
 _MAX_UNIMPORTED_BYTES = 16 << 20
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the classes and functions that a slot cannot import, so that state can name them."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.classes: list[Any] = []
-        self.imports: set[str] = set()
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, FunctionType) and obj.__module__ == "__main__":
-            self.imports.update(_certain_imports(obj.__code__))
-        if isinstance(obj, CodeType):
-            # cloudpickle would drop the file's name, which tracebacks need.
-            return marshal.loads, (marshal.dumps(obj),)
-        reduced = super().reducer_override(obj)
-        by_value = isinstance(obj, type | FunctionType) and reduced is not NotImplemented
-        if by_value and obj.__module__ != "builtins" and obj.__name__ != "<lambda>":
-            self.classes.append(obj)
-        return reduced
-
-
-def _certain_imports(code: CodeType) -> Iterator[str]:
-    """The packages that a function imports before its first call, branch or `try`."""
-    bytecode = dis.Bytecode(code)
-    guarded = [entry.start for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
-    for step in bytecode:
-        if step.opcode in dis.hasjump or "CALL" in step.opname or step.offset in guarded:
-            return
-        if step.opname == "IMPORT_NAME" and step.argval:
-            yield step.argval.partition(".")[0]
-
-
 def pickle_plan(plan: Plan) -> bytes:
     """Two pickles that share their objects: the plan, then its classes."""
     return _pickle(plan)[0]
@@ -68,7 +31,7 @@ def pickle_plan(plan: Plan) -> bytes:
 
 def _pickle(plan: Plan) -> tuple[bytes, set[str]]:
     buffer = io.BytesIO()
-    pickler = _Pickler(buffer)
+    pickler = JobPickler(buffer)
     try:
         pickler.dump(plan)
     except Exception as error:
@@ -99,7 +62,7 @@ def pack_code(plan: Plan) -> bytes:
 
 def _pickles(value: object) -> bool:
     try:
-        cloudpickle.dumps(value)
+        JobPickler(io.BytesIO()).dump(value)
     except Exception:
         return False
     return True
