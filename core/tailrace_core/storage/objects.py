@@ -6,7 +6,7 @@ Invariant: a missing bucket is never taken for a missing file.
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from io import BytesIO
-from itertools import islice
+from itertools import batched
 
 from tailrace_core.storage.driver import Driver, Fault, FileInfo
 
@@ -71,9 +71,8 @@ class ObjectDriver(Driver):
         self.delete([source])
 
     def delete(self, paths: Sequence[str]) -> None:
-        keys = (path[1:] for path in paths)
-        while some := list(islice(keys, _KEYS_PER_DELETE)):
-            self.delete_keys(some)
+        for some in batched(paths, _KEYS_PER_DELETE, strict=False):
+            self.delete_keys([path[1:] for path in some])
 
     def delete_tree(self, path: str) -> None:
         self.delete([entry.url.removeprefix(self.root) for entry in self.scan(_prefix(path), "")])
