@@ -7,8 +7,8 @@ import click
 
 from tailrace.cli.output import clock, say, table
 from tailrace.client.result import JobResult, describe_failure
-from tailrace.client.wording import counted, duration, printable, rounded
-from tailrace_core.units import format_size
+from tailrace.client.wording import counted, printable, rounded
+from tailrace_core.units import format_duration, format_size
 from tailrace_proto import client_pb2
 from tailrace_proto.client_pb2 import CheckpointStatus, Finding, JobStatus, SlotStatus
 from tailrace_proto.job_pb2 import StepInfo, StepMetrics
@@ -23,7 +23,7 @@ def show_jobs(jobs: Sequence[JobStatus]) -> None:
     rows = []
     for job in jobs:
         result = JobResult.of(job)
-        timing = [clock(job.started_ms), duration(result.seconds)]
+        timing = [clock(job.started_ms), format_duration(result.seconds)]
         rows.append([job.id, job.name, result.state, job.parallelism, *timing, job.restarts])
         rows[-1].append(_health(job))
     table(headings, rows)
@@ -116,7 +116,7 @@ def _facts(job: JobStatus) -> dict[str, str]:
         "State": result.state,
         "Health": "" if job.ended_ms else _health(job),
         "Waiting for": job.waiting_for,
-        "Started": f"{clock(job.started_ms)}, ran for {duration(result.seconds)}",
+        "Started": f"{clock(job.started_ms)}, ran for {format_duration(result.seconds)}",
         "Parallelism": str(job.parallelism),
         "Backend": job.backend,
         "Checkpoints": f"{job.checkpoints_completed} completed, {job.checkpoints_failed} failed",
@@ -151,7 +151,7 @@ def _figures(step: StepMetrics) -> list[object]:
 
 def _gauge(name: str, value: float) -> str:
     what, _, unit = name.rpartition("_")
-    shown = {"bytes": format_size(int(value)), "seconds": duration(value)}
+    shown = {"bytes": format_size(int(value)), "seconds": format_duration(value)}
     return f"{what.replace('_', ' ')} {shown.get(unit, f'{value:,.0f} {unit}')}"
 
 

@@ -9,7 +9,8 @@ import time
 from collections import deque
 
 from tailrace.client.result import JobResult, metrics_of
-from tailrace.client.wording import counted, duration, printable, rounded
+from tailrace.client.wording import counted, printable, rounded
+from tailrace_core.units import format_duration
 from tailrace_proto import client_pb2
 from tailrace_proto.client_pb2 import JobStatus
 from tailrace_proto.job_pb2 import StepInfo
@@ -99,7 +100,7 @@ class Progress:
             counted(result.checkpoints, "checkpoint"),
             *_oddities(result),
         ]
-        ending = f"{result.state.lower()} after {duration(result.seconds)}"
+        ending = f"{result.state.lower()} after {format_duration(result.seconds)}"
         self.say(f"Job {status.name!r} {ending}: {', '.join(parts)}.")
 
     def _say_events(self, status: JobStatus, now: float) -> None:
@@ -131,7 +132,7 @@ class Progress:
             f"{rounded(rate)} rows/s",
             counted(result.checkpoints, "checkpoint"),
             *_oddities(result),
-            duration(result.seconds),
+            format_duration(result.seconds),
         ]
         if (share := _share_read(status)) is not None:
             bar = "#" * int(share * _BAR_WIDTH)

@@ -1,13 +1,9 @@
-"""Numbers, times and other people's text, as a person reads them.
+"""Numbers and other people's text, as a person reads them.
 
 Invariant: text that passes through `printable` cannot move the cursor or restyle a terminal.
 """
 
 import re
-
-from tailrace_core.units import format_duration
-
-duration = format_duration
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

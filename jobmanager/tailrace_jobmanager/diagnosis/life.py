@@ -34,7 +34,7 @@ def restarts(job: Evidence) -> Iterator[Finding]:
     yield Finding(
         kind="restarts",
         severity=Finding.CRITICAL if down else Finding.WARNING,
-        text=f"The job failed {times} {ago} ago{where}: {failure.message.partition(chr(10))[0]}",
+        text=f"The job failed {times} {ago} ago{where}: {failure.message.partition('\n')[0]}",
         cure="It restarts from its last checkpoint, and loses nothing."
         if failure.kind == Failure.OUTAGE
         else "It restarts from its last checkpoint. If a row caused this, it will fail again: "
