@@ -1,12 +1,16 @@
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 
 import polars as pl
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 import tailrace as tr
-from tailrace_connectors.kafka import fetching
+from tailrace_connectors.kafka import clients, fetching
+from tailrace_connectors.kafka.brokers import Brokers
+from tailrace_connectors.kafka.group import Group
 from tailrace_core.errors import OutageError, RestoreError
 from tests.files.driving import save
 from tests.files.live import Live
@@ -68,10 +72,37 @@ def test_offsets_reach_the_group_and_a_later_run_can_start_from_them(kafka):
     options = {"schema": N, "start": "committed", "end": "latest", "group": topic}
     with Reading(kafka, topic, **options) as reading:
         reading.until(lambda progress: progress.ended)
-
         wait_until(lambda: is_committed(kafka, reading, topic, topic, 5))
     send(kafka, topic, numbered(5, 8))
     assert read(kafka, topic, **options)["n"].to_list() == [5, 6, 7]
+
+
+def test_a_run_starts_from_the_group_of_a_broker_that_has_just_started(kafka):
+    """Such a broker has yet to name the group's coordinator, and to load its offsets."""
+    topic = filled(kafka, numbered(5))
+    with closing(Consumer({"bootstrap.servers": kafka.brokers, "group.id": topic})) as consumer:
+        consumer.commit(offsets=[TopicPartition(topic, 0, 3)], asynchronous=False)
+    reading = Reading(kafka, topic, schema=N, start="committed", end="latest", group=topic)
+    kafka.restart()
+    assert reading.to_the_end().rows["n"].to_list() == [3, 4]
+
+
+def test_a_coordinator_that_is_moving_is_asked_again_until_the_timeout(kafka, monkeypatch):
+    refusals = iter([KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE])
+
+    class Refused(Consumer):
+        def committed(self, *arguments):
+            if code := next(refusals, None):
+                raise KafkaException(KafkaError(code))
+            return super().committed(*arguments)
+
+    monkeypatch.setattr(clients, "Consumer", Refused)
+    topic = filled(kafka, numbered(2))
+    assert read(kafka, topic, schema=N, start="committed", group=topic).height == 2
+    refusals = repeat(KafkaError.NOT_COORDINATOR)
+    group = Group(Brokers(kafka.brokers, None), topic, timeout_s=0.3)
+    with closing(group), pytest.raises(OutageError, match="Not coordinator"):
+        group.committed([(topic, 0)])
 
 
 def test_markers_aborted_records_and_tombstones_give_no_rows_and_hold_nothing_up(kafka):

@@ -3,20 +3,22 @@
 It uses a consumer: the admin client's calls for groups crash the process when the coordinator
 answers late, moves or drops the link.
 
-Invariant: every call returns or raises within its timeout, and commits land in order.
+Invariant: no call waits longer than its timeout for an answer, and commits land in order.
 """
 
 import threading
 import time
 from collections.abc import Iterable, Mapping
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tailrace_connectors.kafka.brokers import Brokers
 from tailrace_connectors.kafka.clients import REQUEST_TIMEOUT_S, make_consumer
 from tailrace_connectors.kafka.positions import Partition
 
 _POLL_S = 0.002
+_ASK_AGAIN_S = 0.1
+_COORDINATOR_MOVING = (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE)
 
 
 class Group:
@@ -33,13 +35,21 @@ class Group:
         self._timeout_s = timeout_s
 
     def committed(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        doing = f"read the offsets of group {self._name}"
-        with self._client.translated(doing):
-            places = [TopicPartition(*partition) for partition in partitions]
-            found = self._client.handle.committed(places, self._timeout_s)
-        if error := _first_error(found):
-            raise self._client.failure(error, doing)
-        return {Partition(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
+        """The library asks again by itself for a commit, but not here, if the coordinator moves."""
+        places = [TopicPartition(*partition) for partition in partitions]
+        deadline, left_s = time.monotonic() + self._timeout_s, self._timeout_s
+        while True:
+            try:
+                found = self._client.handle.committed(places, left_s)
+                error = _first_error(found)
+            except KafkaException as raised:
+                error = raised.args[0]
+            if error is None:
+                return {Partition(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
+            left_s = deadline - time.monotonic() - _ASK_AGAIN_S
+            if error.code() not in _COORDINATOR_MOVING or left_s <= 0:
+                raise self._client.failure(error, f"read the offsets of group {self._name}")
+            time.sleep(_ASK_AGAIN_S)
 
     def commit(self, offsets: Mapping[Partition, int]) -> None:
         doing = f"commit offsets to group {self._name}"
