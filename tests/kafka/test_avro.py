@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tailrace as tr
-from tailrace_core.errors import OutageError
+from tailrace_core.errors import DataError, OutageError
 from tests.kafka.driving import Reading, filled, read, read_rejecting, settled, write
 from tests.kafka.registry import PASSWORD, Registry
 
@@ -111,6 +111,13 @@ def test_rows_are_read_back_as_they_were_written(kafka, registry):
     written = json.loads(registry.schemas[0]["schema"])
     assert fastavro.schemaless_reader(io.BytesIO(first[5:]), written)["local"] == moment
     assert_frame_equal(read(kafka, topic, "avro", schema_registry=registry.url), frame)
+
+
+@pytest.mark.parametrize("nest", [lambda clock: clock, pl.concat_list, pl.struct])
+def test_a_time_with_nanoseconds_is_refused_at_any_depth(kafka, registry, nest):
+    frame = pl.select(clock=nest(pl.lit(1001, pl.Int64).cast(pl.Time)))
+    with pytest.raises(DataError, match="nanoseconds in 'clock'"):
+        write(kafka, frame, "avro", schema_registry=registry.url)
 
 
 def test_refusals_name_the_cure_and_never_the_password(kafka, registry):

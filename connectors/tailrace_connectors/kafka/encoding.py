@@ -18,6 +18,7 @@ from tailrace_connectors.kafka.avro_schemas import writer_schema
 from tailrace_connectors.kafka.formats import RAW_TYPES
 from tailrace_connectors.kafka.registry import Registry
 from tailrace_connectors.sink_keys import check_key
+from tailrace_connectors.sink_values import leaves, nanoseconds
 from tailrace_core.errors import DataError, JobBuildError
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Encoder:
         elif self._has_json_key:
             check_values(frame[list(self.key)], "jsonl")
         for column in frame if self.format == "avro" else ():
-            if column.dtype == pl.Time and (column.to_physical() % 1000 != 0).any():
+            if any(leaf.dtype == pl.Time and nanoseconds(leaf) for leaf in leaves(column)):
                 raise DataError(f"Avro cannot hold the nanoseconds in {column.name!r}. Round them.")
 
     def prepare(self) -> None:
