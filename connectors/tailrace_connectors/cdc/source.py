@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tailrace_connectors.arguments import check_rejects
 from tailrace_core.config import Config
 from tailrace_core.errors import JobBuildError, RestoreError
 from tailrace_operators.cdc.events import EVENTS, CapturedTable
@@ -52,8 +53,7 @@ class ChangeSource[Table: CapturedTable](Source):
     """Whether no other source can read at its `location`."""
 
     def __init__(self, rejects: Sink | None) -> None:
-        if rejects is not None and not isinstance(rejects, Sink):
-            raise JobBuildError('rejects= takes a sink, such as tr.FileSink("rejects/").')
+        check_rejects(rejects, 'tr.FileSink("rejects/")')
         self.table_rejects = rejects
         """Not `rejects`: only the step that keeps a table's rows knows one that came before."""
         self.tables: dict[str, Table] = {}

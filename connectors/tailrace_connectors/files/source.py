@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from tailrace_connectors.arguments import check_rejects, null_spellings, to_schema
 from tailrace_connectors.files.clearance import Clearance, Standing
 from tailrace_connectors.files.formats import Format, check_format, check_separator, format_of
 from tailrace_connectors.files.layout import Layout, TextOptions, Watch
@@ -87,8 +88,7 @@ class FileSource(Source):
         paths = [path] if isinstance(path, str | os.PathLike) else list(path)
         if not paths:
             raise JobBuildError("FileSource was given an empty list. Give it at least one path.")
-        if rejects is not None and not isinstance(rejects, Sink):
-            raise JobBuildError(f"rejects= takes a sink, such as FileSink({str(rejects)!r}).")
+        check_rejects(rejects, f"FileSink({str(rejects)!r})")
         check_separator(separator)
         if skip_rows is not None and not 0 <= skip_rows <= 1000:
             raise JobBuildError(f"skip_rows={skip_rows} must be between 0 and 1000.")
@@ -96,11 +96,10 @@ class FileSource(Source):
         self._format = check_format(format) if format else None
         self._schema = None if schema is None else to_schema(schema)
         self.rejects = rejects
-        nulls = [null_values] if isinstance(null_values, str) else null_values
         self._options = TextOptions(
             separator or ("\t" if format == "tsv" else None),
             _codec_name(encoding),
-            None if nulls is None else tuple(map(str, nulls)),
+            null_spellings(null_values),
             header,
             skip_rows,
             decimal_comma,
@@ -215,15 +214,6 @@ class FileSource(Source):
 
     def _is_under_paths(self, url: str) -> bool:
         return any(f"{url}/".startswith(f"{path.root}/") for path in self._paths)
-
-
-def to_schema(schema: Mapping[str, Any]) -> pl.Schema:
-    try:
-        return pl.DataFrame(schema=dict(schema)).schema
-    except (TypeError, ValueError) as error:
-        raise JobBuildError(
-            f"schema= takes names and Polars types, such as {{'id': pl.Int64}}: {error}"
-        ) from None
 
 
 def _check_watch(

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from tailrace_connectors.arguments import check_rejects, null_spellings, to_schema
 from tailrace_connectors.files.formats import check_separator
 from tailrace_connectors.files.layout import TextOptions
-from tailrace_connectors.files.source import to_schema
 from tailrace_connectors.kafka.brokers import Brokers, check_topic
 from tailrace_connectors.kafka.formats import Layout, check_format, check_metadata, settle_columns
 from tailrace_connectors.kafka.positions import Partition, Position, check_bound
@@ -89,14 +89,12 @@ class KafkaSource(Source):
         self._topics = sorted(set(map(check_topic, topics)))
         self._start = check_bound("start", start, ("earliest", "latest", "committed"), self._topics)
         self._end = None if end is None else check_bound("end", end, ("latest",), self._topics)
-        if rejects is not None and not isinstance(rejects, Sink):
-            raise JobBuildError('rejects= takes a sink, such as tr.KafkaSink(brokers, "rejects").')
+        check_rejects(rejects, 'tr.KafkaSink(brokers, "rejects")')
         format, registry = check_format(format, schema_registry)
         check_separator(separator)
-        nulls = [null_values] if isinstance(null_values, str) else null_values
         options = TextOptions(
             separator,
-            null_values=None if nulls is None else tuple(map(str, nulls)),
+            null_values=null_spellings(null_values),
             date_format=date_format,
             keep_empty_rows=True,
             rejecting=rejects is not None,

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from tailrace_connectors.arguments import parse_timeout_s
 from tailrace_connectors.cdc.source import LOG_PHASE, ChangeSource, TableRequest
 from tailrace_connectors.mysql.dsn import Dsn
 from tailrace_connectors.mysql.tables import KeyRange, LogPosition, MySQLTable
 from tailrace_core.config import Config
-from tailrace_core.errors import JobBuildError
 from tailrace_core.secret import Secret
-from tailrace_core.units import Duration, parse_duration_ms
+from tailrace_core.units import Duration
 from tailrace_operators.sink import Sink
 from tailrace_operators.source import Split, SplitReader
 
@@ -39,9 +39,7 @@ class MySQLCDC(ChangeSource[MySQLTable]):
     ) -> None:
         super().__init__(rejects)
         self.dsn = Dsn(dsn)
-        self.timeout_s = parse_duration_ms(timeout) / 1000
-        if self.timeout_s < 1:
-            raise JobBuildError(f'timeout must be at least "1s", not {timeout!r}.')
+        self.timeout_s = parse_timeout_s(timeout)
         self.ignore_cascades = ignore_cascades
         self._pages: Pages | None = None
 

@@ -8,23 +8,12 @@ from importlib.util import find_spec
 
 from tailrace_core.errors import JobBuildError
 from tailrace_core.secret import Secret, reveal
-from tailrace_core.units import Duration, parse_duration_ms
-
-
-def require_driver() -> None:
-    if find_spec("psycopg") is None:
-        raise JobBuildError("PostgreSQL needs a driver. Run: pip install 'tailrace[postgres]'")
-
-
-def parse_timeout_s(timeout: Duration) -> float:
-    if (seconds := parse_duration_ms(timeout) / 1000) < 1:
-        raise JobBuildError(f'timeout must be at least "1s", not {timeout!r}.')
-    return seconds
 
 
 class Dsn:
     def __init__(self, text: str | Secret) -> None:
-        require_driver()
+        if find_spec("psycopg") is None:
+            raise JobBuildError("PostgreSQL needs a driver. Run: pip install 'tailrace[postgres]'")
         self._text = self.location = str(text)
         parts: dict[str, str] = {}
         if not self._text.startswith("${"):

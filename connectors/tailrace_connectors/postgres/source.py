@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from tailrace_connectors.arguments import parse_timeout_s
 from tailrace_connectors.cdc.source import LOG_PHASE, ChangeSource, TableRequest
-from tailrace_connectors.postgres.dsn import Dsn, parse_timeout_s
+from tailrace_connectors.postgres.dsn import Dsn
 from tailrace_connectors.postgres.tables import KeyRange, LogPosition, PostgresTable
 from tailrace_core.config import Config
 from tailrace_core.errors import JobBuildError

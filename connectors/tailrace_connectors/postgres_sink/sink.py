@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from tailrace_connectors.postgres.dsn import Dsn, parse_timeout_s
+from tailrace_connectors.arguments import parse_timeout_s
+from tailrace_connectors.postgres.dsn import Dsn
 from tailrace_connectors.postgres_sink.values import flaw, sql_type
 from tailrace_connectors.sink_keys import check_key, check_key_values, key_columns
 from tailrace_connectors.sink_values import refuse_flaws
