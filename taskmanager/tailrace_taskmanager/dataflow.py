@@ -27,6 +27,7 @@ from tailrace_proto.worker_pb2 import (
 from tailrace_state.backend import StateBackend
 from tailrace_state.keyed_state import KeyedState
 from tailrace_state.keys import group_range
+from tailrace_taskmanager.contention import Contention
 from tailrace_taskmanager.elements import (
     Committed,
     Credit,
@@ -254,10 +255,11 @@ class Dataflow:
             gate = Gate(ports, self._send)
             self._gates += [gate] * len(ports)
             heads.append((step, gate))
+        snapshots, contention = self._snapshots, Contention()
         return [
-            SourceTask(head, self._snapshots, head.operator, partial(self._tell_all, number))
+            SourceTask(head, snapshots, contention, head.operator, partial(self._tell_all, number))
             if isinstance(head.operator, Producer)
-            else GateTask(head, self._snapshots, gate)
+            else GateTask(head, snapshots, contention, gate)
             for number, (head, gate) in enumerate(heads)
         ]
 

@@ -22,13 +22,13 @@ from tailrace_taskmanager.snapshots import Snapshots
 
 
 class Task(ABC):
-    def __init__(self, head: RunningStep, snapshots: Snapshots) -> None:
+    def __init__(self, head: RunningStep, snapshots: Snapshots, contention: Contention) -> None:
         self.head = head
         self._snapshots = snapshots
         self._steps = head.chain()
         self._outlets = [outlet for step in self._steps for outlet, _ in step.outlets]
         self._batch_size = BatchSize()
-        self._contention = Contention()
+        self._contention = contention
         self._work: Work | None = None
         self._woke_last = False
         self._busy_s = 0.0
@@ -123,8 +123,10 @@ class Task(ABC):
 
 
 class GateTask(Task):
-    def __init__(self, head: RunningStep, snapshots: Snapshots, gate: Gate) -> None:
-        super().__init__(head, snapshots)
+    def __init__(
+        self, head: RunningStep, snapshots: Snapshots, contention: Contention, gate: Gate
+    ) -> None:
+        super().__init__(head, snapshots, contention)
         self._gate = gate
 
     def _next_input(self) -> Work | None:
@@ -150,10 +152,11 @@ class SourceTask(Task):
         self,
         head: RunningStep,
         snapshots: Snapshots,
+        contention: Contention,
         producer: Producer,
         tell_subtasks: Callable[[Phase], None],
     ) -> None:
-        super().__init__(head, snapshots)
+        super().__init__(head, snapshots, contention)
         self._tell_subtasks = tell_subtasks
         self.producer = producer
         self.held = False
