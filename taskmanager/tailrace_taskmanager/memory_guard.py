@@ -24,8 +24,7 @@ _CORES = psutil.cpu_count() or 0
 
 
 def vitals(slots: Collection[SupervisedSlot], limit: int) -> Heartbeat:
-    used = sum(slot.resident_bytes for slot in slots if slot.pid)
-    return Heartbeat(memory_used_bytes=used, memory_limit_bytes=limit, cores=_CORES)
+    return Heartbeat(memory_used_bytes=_used(slots), memory_limit_bytes=limit, cores=_CORES)
 
 
 def slots_memory_limit(config: Config) -> int:
@@ -36,13 +35,12 @@ async def guard_memory(slots: Collection[SupervisedSlot], config: Config) -> NoR
     """`slots` is a live view."""
     limit = slots_memory_limit(config)
     while True:
-        room = limit - sum(slot.resident_bytes for slot in slots if slot.pid)
-        rest_s = min(room / _FASTEST_GROWTH_BYTES_S, _LONGEST_REST_S)
+        rest_s = min((limit - _used(slots)) / _FASTEST_GROWTH_BYTES_S, _LONGEST_REST_S)
         await asyncio.sleep(max(rest_s, _SHORTEST_REST_S))
         running = [slot for slot in slots if slot.pid]
         for slot in running:
             slot.resident_bytes = _size(slot.pid, exact=False)
-        if sum(slot.resident_bytes for slot in running) <= limit:
+        if _used(running) <= limit:
             continue
         sizes = {slot: await asyncio.to_thread(_size, slot.pid, exact=True) for slot in running}
         if sum(sizes.values()) > limit:
@@ -54,6 +52,10 @@ async def guard_memory(slots: Collection[SupervisedSlot], config: Config) -> NoR
                 "sees, or keep large state in the rocksdb backend."
             )
             await asyncio.wait([largest.ended])
+
+
+def _used(slots: Collection[SupervisedSlot]) -> int:
+    return sum(slot.resident_bytes for slot in slots if slot.pid)
 
 
 def _size(pid: int, exact: bool) -> int:

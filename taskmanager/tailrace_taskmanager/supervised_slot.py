@@ -63,7 +63,7 @@ class SupervisedSlot:
         self._heard_at = 0.0
         self._stuck_at = ""
         self._blame = ""
-        self._link_ended = self._was_heard_when_killed = False
+        self._died_unasked = False
         self.pid = 0
         """0 unless its process is running."""
         self.resident_bytes = 0
@@ -78,8 +78,6 @@ class SupervisedSlot:
         """`blame` says what the slot did wrong, and makes its end a failure."""
         if not self._kill_wanted.done():
             self._blame = blame
-            # A slot's death breaks its peers' links, so a Kill can come before its exit status.
-            self._was_heard_when_killed = not self._link_ended
             self._kill_wanted.set_result(None)
 
     def _report(self, report: SlotReport) -> None:
@@ -122,7 +120,7 @@ class SupervisedSlot:
         try:
             exit_code = await fork.exit_code()
             self.pid = 0
-            as_asked = self._was_heard_when_killed and exit_code == -signal.SIGKILL
+            asked = self._kill_wanted.done() and not self._died_unasked
             for task in while_alive:
                 task.cancel()
             # A daemon that the slot forked could hold the link open for ever.
@@ -134,12 +132,10 @@ class SupervisedSlot:
         who = f"Slot {self._id.subtask} (pid {fork.pid} on {settings.host})"
         if self._blame:
             return Failure(kind=Failure.USER_CODE, message=f"{who} {self._blame}")
-        if as_asked:
+        if asked and exit_code == -signal.SIGKILL:
             return None
         return diagnosis.explain_death(
-            who,
-            exit_code,
-            _take_dump(settings.scratch_dir / CRASH_FILE),
+            who, exit_code, _take_dump(settings.scratch_dir / CRASH_FILE)
         )
 
     async def _relay_commands(self, fork: Fork) -> None:
@@ -151,7 +147,8 @@ class SupervisedSlot:
             self._heard_at = time.monotonic()
             self._set_stuck_at("")
             self._report(SlotReport.FromString(message))
-        self._link_ended = True
+        # A slot's death breaks its peers' links, so a Kill can come before its exit status.
+        self._died_unasked = not self._kill_wanted.done()
 
     async def _kill_when_wanted(self, fork: Fork) -> None:
         await asyncio.shield(self._kill_wanted)
