@@ -21,7 +21,8 @@ DUMP_WITHOUT_GIL = signal.SIGUSR1
 def enable(scratch_dir: Path) -> None:
     """Call in a new slot."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    faulthandler.enable(os.open(scratch_dir / CRASH_FILE, flags, 0o600))
+    # Only Python's frames are shown, and walking the C stack can be slow or hang in a crash.
+    faulthandler.enable(os.open(scratch_dir / CRASH_FILE, flags, 0o600), c_stack=False)
     stack_file = os.open(scratch_dir / STACK_FILE, flags, 0o600)
     faulthandler.register(DUMP_WITHOUT_GIL, stack_file)
     threading.Thread(target=_answer, args=[stack_file], name="stacks", daemon=True).start()
