@@ -14,7 +14,6 @@ from tailrace_state.blobs import Blobs, Spans
 from tailrace_state.fields import from_integers, join_fields, split_last_field, to_integers
 from tailrace_state.index import NO_TIMES, hash_spans, new_slots, probe
 from tailrace_state.jit import Array, kernel, plain
-from tailrace_state.key_types import key_type_error as key_type_error
 from tailrace_state.pointers import shift_right
 from tailrace_state.row_codec import Schema, decode_columns, encode_columns
 

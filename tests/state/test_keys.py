@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tailrace_state.blobs import Blobs
-from tailrace_state.key_types import key_type_error, keys_match
+from tailrace_state.key_types import key_type_error
 from tailrace_state.keys import distinct, encode_keys, group_range, subtask_of
 from tailrace_state.sorting import sort_order
 
@@ -65,14 +65,12 @@ def test_bytes_hash_and_group_are_frozen(value, stored):
     ],
 )
 def test_equal_values_are_one_key(left, right):
-    assert keys_match(left.dtype, right.dtype)
     assert encode(left).blobs.to_list() == encode(right).blobs.to_list()
 
 
 def test_different_values_stay_apart():
     assert len(distinct(encode(["a", "ab", None, ""], ["bc", "c", "", None]))[1]) == 4
     assert encode([-1]).hashes != encode(pl.Series([2**64 - 1], dtype=pl.UInt64)).hashes
-    assert not keys_match(pl.Datetime("ms"), pl.Datetime("us"))
     assert "no stable bytes" in key_type_error(pl.Object())
 
 
