@@ -9,8 +9,8 @@ import functools
 import logging
 import os
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -20,6 +20,8 @@ import xxhash
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
+
+from tailrace_state.folder_lock import locked
 
 Array = NDArray[Any]
 
@@ -68,21 +70,12 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         os.makedirs(self.cache_path, exist_ok=True)
-        with self._locked(fcntl.LOCK_EX):
+        with locked(self.cache_path):
             super().save_overload(signature, compiled)
 
     def _load(self, signature: Any, context: Any) -> Any:
-        with suppress(FileNotFoundError, PermissionError), self._locked(fcntl.LOCK_SH):
+        with suppress(FileNotFoundError, PermissionError), locked(self.cache_path, fcntl.LOCK_SH):
             return self._load_overload(signature, context)
-
-    @contextmanager
-    def _locked(self, mode: int) -> Iterator[None]:
-        folder = os.open(self.cache_path, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, mode)
-            yield
-        finally:
-            os.close(folder)
 
 
 class _InstalledLocator(InTreeCacheLocator):  # type: ignore[misc]

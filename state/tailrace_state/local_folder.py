@@ -10,9 +10,11 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
+
+from tailrace_state.folder_lock import locked
 
 _PREFIX = "state-"
 
@@ -22,7 +24,7 @@ class LocalFolder:
         parent.mkdir(parents=True, exist_ok=True)
         self._parent = parent
         # Held so that no one takes a folder for abandoned between its making and its locking.
-        with _locked(parent):
+        with locked(parent):
             own = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
             self._lock = os.open(own, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -61,18 +63,8 @@ class LocalFolder:
 
     def _abandoned(self) -> list[Path]:
         abandoned = []
-        with _locked(self._parent):
+        with locked(self._parent):
             for folder in self._parent.glob(f"{_PREFIX}*"):
-                with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
+                with suppress(OSError), locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     abandoned.append(folder)
         return abandoned
-
-
-@contextmanager
-def _locked(folder: Path, mode: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | mode)
-        yield
-    finally:
-        os.close(descriptor)
