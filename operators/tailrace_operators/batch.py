@@ -84,6 +84,10 @@ class Batch:
         """+1 for each row that is added, -1 for each that is taken back."""
         return np.ones(len(self), np.int8) if self.changes is None else np.sign(self.changes)
 
+    def kinds(self) -> NDArray[np.int8]:
+        """Each row's `Change`. In a stream that only adds, all are INSERT."""
+        return self.signs() if self.changes is None else self.changes
+
     @staticmethod
     def concat(batches: Sequence[Batch]) -> Batch:
         """Join batches of one stream."""

@@ -101,9 +101,7 @@ class Union(Operator):
     updating: bool
 
     def process(self, batch: Batch, port: int) -> Output:
-        changes = batch.changes
-        if self.updating and changes is None:
-            changes = batch.signs()
+        changes = batch.kinds() if self.updating else batch.changes
         # Where no later step wants times, only some of the inputs may have kept them.
         times = batch.times if self.timed and self.context.times_wanted else None
         return (Batch(pick(batch.frame, self.columns), times, changes),)
@@ -120,7 +118,7 @@ def change_column(taken: Container[str]) -> str:
 def label_changes(batch: Batch) -> pl.DataFrame:
     """The rows with a last column that says what each does: +I, -U, +U or -D."""
     name = change_column(batch.frame.columns)
-    changes = pl.Series(name, batch.signs() if batch.changes is None else batch.changes)
+    changes = pl.Series(name, batch.kinds())
     labels = {int(change): label for change, label in CHANGE_LABELS.items()}
     return batch.frame.hstack([changes.replace_strict(labels, return_dtype=pl.String)])
 

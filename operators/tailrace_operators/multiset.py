@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace_operators.multiset_pages import Entries, Ints, hash_members, page_of
+from tailrace_operators.multiset_pages import Entries, hash_members, page_of
 from tailrace_operators.operator import OUTPUT_ROWS
-from tailrace_operators.runs import run_pieces, runs, totals
+from tailrace_operators.runs import Ints, run_pieces, runs, totals
 from tailrace_state.blobs import Blobs
 from tailrace_state.keyed_state import KeyedState
 from tailrace_state.keys import Keys, distinct

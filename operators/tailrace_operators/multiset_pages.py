@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace_operators.runs import Ints
 from tailrace_state.blobs import Blobs
 from tailrace_state.jit import kernel
 
-Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 _COUNT, _STAMP, _HASH, _LENGTH, _HEADER = 0, 8, 16, 20, 24

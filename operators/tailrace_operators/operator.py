@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from tailrace_core.config import Config
 from tailrace_operators.batch import Batch
 
@@ -27,6 +29,8 @@ MAX_TIME = 2**63 - 1
 """The last watermark. Arithmetic on either end must not wrap."""
 OUTPUT_ROWS = 65_536
 """About the most rows that an operator should yield at once."""
+PAUSE = Batch(pl.DataFrame())
+"""Yielded in long work that has no output, so that other tasks and eviction get their turn."""
 
 
 @dataclass(frozen=True, slots=True)

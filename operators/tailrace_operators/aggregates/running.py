@@ -17,7 +17,7 @@ from tailrace_operators.aggregates.partials import Partials, distinct_rows, size
 from tailrace_operators.aggregates.spec import Plan, key_columns
 from tailrace_operators.aggregates.value_sets import value_sets
 from tailrace_operators.batch import Batch, Change
-from tailrace_operators.operator import OUTPUT_ROWS, Operator, Output
+from tailrace_operators.operator import OUTPUT_ROWS, PAUSE, Operator, Output
 from tailrace_state.blobs import Blobs, offsets_of
 from tailrace_state.jit import Array
 from tailrace_state.keys import Keys, encode_keys
@@ -25,7 +25,6 @@ from tailrace_state.row_codec import decode_rows, encode_rows
 from tailrace_state.table import BYTES, OBJECT
 
 _SHOWN, _EXPIRES = "shown", "expires_ms"
-_PAUSE = Batch(pl.DataFrame())
 
 
 class RunningAggregates(Operator):
@@ -60,7 +59,7 @@ class RunningAggregates(Operator):
         lifted = self._aggregation.unpack(batch.frame)
         weights = self._aggregation.row_counts(lifted)
         for values in self._sets:
-            yield from (_PAUSE for _ in values.update(self._groups, keys, batch.frame, weights))
+            yield from (PAUSE for _ in values.update(self._groups, keys, batch.frame, weights))
         rows, _ = self._groups.upsert(keys)
         self._aggregation.absorb(self._groups, rows, lifted)
         _, firsts = distinct_rows(rows)
@@ -109,8 +108,8 @@ class RunningAggregates(Operator):
             self._timers.add(keys.take(~over).at(expires[~over]))
             self._groups.delete(rows[over])
             for values in self._sets:
-                yield from (_PAUSE for _ in values.clear(keys.take(over)))
-            yield _PAUSE
+                yield from (PAUSE for _ in values.clear(keys.take(over)))
+            yield PAUSE
 
     def _publish(self, keys: Keys, rows: Array) -> tuple[Batch, Array]:
         """The changes to the results of these distinct groups, and whose each is."""

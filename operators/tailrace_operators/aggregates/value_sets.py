@@ -7,6 +7,7 @@ whether a retraction comes before or after its insertion.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import batched
 
 import numpy as np
 import polars as pl
@@ -255,7 +256,7 @@ def value_sets(aggregation: Aggregation, state: KeyedState, expires: bool) -> li
         else:
             sets.append(_value_set(cell, call, aggregation, state))
     for fed in families.values():
-        sets += (_Seen(fed[at : at + _BITS], state) for at in range(0, len(fed), _BITS))
+        sets += (_Seen(some, state) for some in batched(fed, _BITS, strict=False))
     return sets
 
 

@@ -58,7 +58,7 @@ class BroadcastRows:
         An update's halves may come in different batches. A main row that fell between them would
         find neither the old row nor the new.
         """
-        changes = batch.signs() if batch.changes is None else batch.changes
+        changes = batch.kinds()
         halves = np.sign(changes) * (np.abs(changes) == Change.UPDATE_AFTER)
         unpaired = self._unpaired + np.cumsum(halves, dtype=np.int64)
         whole = int(np.flatnonzero(unpaired == 0).max(initial=-1)) + 1

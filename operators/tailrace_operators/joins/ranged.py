@@ -20,7 +20,7 @@ from tailrace_operators.joins.hash_index import HashIndex
 from tailrace_operators.joins.layout import LEFT, RIGHT, Layout
 from tailrace_operators.joins.reach import Reach
 from tailrace_operators.joins.time_join import TimeJoin
-from tailrace_operators.operator import MAX_TIME, MIN_TIME, OUTPUT_ROWS
+from tailrace_operators.operator import MAX_TIME, MIN_TIME, OUTPUT_ROWS, PAUSE
 from tailrace_state.jit import Array
 from tailrace_state.row_buffer import Chunk
 
@@ -28,7 +28,6 @@ _SIDES = ("left", "right")
 _OWED = "\0owed"
 """A column of an outer side's chunks: the row has been in no output yet."""
 _MOST_ROWS_READ_UNSORTED = 1_000_000
-_PAUSE = Batch(pl.DataFrame())
 
 
 class RangedJoin(TimeJoin):
@@ -68,7 +67,7 @@ class RangedJoin(TimeJoin):
         if watermark > MIN_TIME:
             for earlier in self._backlog.take(MAX_TIME):
                 yield from _merged(self._join(earlier))
-                yield _PAUSE
+                yield PAUSE
         yield from _merged(self._join(blocks))
         yield from _merged(
             batch for side in (LEFT, RIGHT) for batch in self._expire(side, watermark)
@@ -120,7 +119,7 @@ class RangedJoin(TimeJoin):
                 yield from self._reach.results(frame, block.times[ours], held.times[theirs])
             if self.layout.is_outer(other) and (paired & _owed(held)).any():
                 buffer.replace(info.id, _with_owed(held, _owed(held) & ~paired))
-            yield _PAUSE
+            yield PAUSE
 
     def _spans(self, side: int, times: Array, rows: Array) -> tuple[Array, Array]:
         return self._reach.partners(side, times[rows])
@@ -143,7 +142,7 @@ class RangedJoin(TimeJoin):
                 chunks.keep_only(buffer, chunk_id, held, alive)
             if len(due):
                 yield from self._alone(side, held.frame[due], held.times[due])
-            yield _PAUSE
+            yield PAUSE
 
     def _alone(self, side: int, frame: pl.DataFrame, times: Array) -> Iterator[Batch]:
         for piece in Batch(self.layout.alone(side, frame), times).pieces(OUTPUT_ROWS):

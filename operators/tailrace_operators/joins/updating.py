@@ -7,13 +7,12 @@ order in which changes come does not matter. Only a row's expiry goes unannounce
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from tailrace_operators.batch import Batch, Change
 from tailrace_operators.joins.added_rows import AddedRows
 from tailrace_operators.joins.layout import Layout
 from tailrace_operators.multiset import Members, Multiset
-from tailrace_operators.operator import OUTPUT_ROWS, Operator, Output
+from tailrace_operators.operator import OUTPUT_ROWS, PAUSE, Operator, Output
 from tailrace_operators.runs import run_pieces, stable_order
 from tailrace_state.blobs import Blobs
 from tailrace_state.jit import Array
@@ -21,7 +20,6 @@ from tailrace_state.keys import Keys, distinct, encode_keys
 from tailrace_state.row_codec import decode_rows, encode_rows
 
 _SIDES = ("left", "right")
-_PAUSE = Batch(pl.DataFrame())
 _SWEEP_DELAY_MS = 1000
 """Rows expire exactly, before any change is joined. With no input they can wait to be swept."""
 
@@ -48,9 +46,7 @@ class UpdatingJoin(Operator):
     def process(self, batch: Batch, port: int) -> Output:
         now_ms = self.context.run.now_ms()
         yield from self._expire(now_ms)
-        batch = Batch(
-            batch.frame, changes=batch.signs() if batch.changes is None else batch.changes
-        )
+        batch = Batch(batch.frame, changes=batch.kinds())
         can_match = self._layout.can_match(port, batch.frame)
         if not can_match.all():
             if self._layout.is_outer(port):
@@ -160,4 +156,4 @@ class UpdatingJoin(Operator):
                 if self._layout.is_outer(side):
                     padded, _ = self._padded[side].lookup(keys, members)
                     self._padded[side].update(keys, members, -padded * expired)
-                yield _PAUSE
+                yield PAUSE

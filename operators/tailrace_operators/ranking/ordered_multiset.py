@@ -16,10 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace_operators.multiset import Members, Multiset
-from tailrace_operators.multiset_pages import Ints
 from tailrace_operators.operator import OUTPUT_ROWS
 from tailrace_operators.ranking.comparing import at_most, sort_order
-from tailrace_operators.runs import totals
+from tailrace_operators.runs import Ints, totals
 from tailrace_state.blobs import Blobs
 from tailrace_state.keyed_state import KeyedState
 from tailrace_state.keys import Keys, distinct

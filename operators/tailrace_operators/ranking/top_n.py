@@ -12,7 +12,7 @@ import polars as pl
 
 from tailrace_operators.batch import Batch, Change
 from tailrace_operators.multiset import Members
-from tailrace_operators.operator import OUTPUT_ROWS, Operator, Output
+from tailrace_operators.operator import OUTPUT_ROWS, PAUSE, Operator, Output
 from tailrace_operators.paged_lists import PagedLists
 from tailrace_operators.ranking.comparing import at_most, contenders
 from tailrace_operators.ranking.ordered_multiset import OrderedMultiset, nth_members, pick_first
@@ -26,7 +26,6 @@ from tailrace_state.table import BYTES
 
 _Top = tuple[Members, Ints]
 """Members with the copies that are in the top, and the rank of each."""
-_PAUSE = Batch(pl.DataFrame())
 _KINDS = {-1: (Change.UPDATE_BEFORE, Change.DELETE), 1: (Change.UPDATE_AFTER, Change.INSERT)}
 
 
@@ -40,7 +39,7 @@ class _KeyedTopN(Operator, ABC):
         self._tie_of = standings_of if spec.ties else None
 
     def process(self, batch: Batch, port: int) -> Output:
-        return (_PAUSE if output is None else output for output in self._process(batch))
+        return (PAUSE if output is None else output for output in self._process(batch))
 
     @abstractmethod
     def _bars_of(self, keys: Keys) -> tuple[Ints, Blobs]:

@@ -20,7 +20,15 @@ from tailrace_operators.aggregates.partials import Partials
 from tailrace_operators.aggregates.spec import Plan, key_columns
 from tailrace_operators.batch import Batch
 from tailrace_operators.event_time import set_aside_late, show_times
-from tailrace_operators.operator import MAX_TIME, MIN_TIME, OUTPUT_ROWS, Aside, Operator, Output
+from tailrace_operators.operator import (
+    MAX_TIME,
+    MIN_TIME,
+    OUTPUT_ROWS,
+    PAUSE,
+    Aside,
+    Operator,
+    Output,
+)
 from tailrace_operators.ranking.top_n_spec import TopN
 from tailrace_operators.windows.closer import Closed, Closer
 from tailrace_operators.windows.sessions import SessionCloser
@@ -43,7 +51,6 @@ _CLOSERS: dict[type[Panes], Any] = {
     SlidingPanes: SlidingCloser,
     SessionPanes: SessionCloser,
 }
-_PAUSE = Batch(pl.DataFrame())
 
 
 class EventTimeWindows(Operator):
@@ -133,7 +140,7 @@ class EventTimeWindows(Operator):
     def _close(self, watermark: int) -> Iterator[Batch]:
         for closed in self._closer.close(watermark):
             if not closed:
-                yield _PAUSE
+                yield PAUSE
             elif self._whole_rows:
                 for windows, owners, frame in self._whole_rows.results(closed):
                     result = self._labelled(windows, frame.get_columns(), owners)
