@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from tailrace_connectors.arguments import check_rejects, to_schema
 from tailrace_core.config import Config
 from tailrace_core.errors import DataError, JobBuildError, UserCodeError
 from tailrace_operators.sink import Sink
@@ -34,12 +35,13 @@ class GeneratorSource(Source):
             raise JobBuildError(f"rows must be a whole number, 0 or more, not {rows!r}.")
         if rate is not None and rate <= 0:
             raise JobBuildError(f"rate must be above 0 rows a second, not {rate!r}.")
+        check_rejects(rejects, 'tr.FileSink("rejects")')
         self._fn = fn
         self.rows = rows
         self.rate = rate
         self.rejects = rejects
         self.bounded = rows is not None
-        self._schema = pl.DataFrame(schema=schema).schema
+        self._schema = to_schema(schema or {})
         self._overdue: dict[int, int] = {}
 
     def resolve(self, config: Config) -> pl.Schema:
