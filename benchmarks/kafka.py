@@ -35,6 +35,8 @@ HOME = ROOT / ".bench"
 LOG = DataSet(10_000_000, 100_000, 2, "uniform")
 PARTITIONS = 4
 TINY_ROWS = 1000
+# As Kafka's own start script has them. The tests' collector stops a broker for 50 ms at a time.
+BROKER_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 FLINK_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.1.0-2.3"
 _FAR_FUTURE_MS = 4_000_000_000_000
 _ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "TAILRACE_JOBMANAGER"}
@@ -164,7 +166,7 @@ def main(rows: int, only: tuple[str, ...], seconds: float) -> None:
     HOME.mkdir(exist_ok=True)
     began = time.monotonic()
     with TemporaryDirectory(dir=HOME) as folder:
-        kafka = Kafka(Path(folder), ("-Xmx1g",))
+        kafka = Kafka(Path(folder), BROKER_JVM)
         try:
             kafka.start()
             report(Bench(kafka, Path(folder)), rows, only or (*ENTRANTS, "latency"), seconds)

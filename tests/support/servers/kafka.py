@@ -10,6 +10,7 @@ from tests.support.servers.server import LOOPBACK, Server
 
 _VERSION = "4.4.0"
 _CLUSTER_ID = "dGFpbHJhY2UtdGVzdHMwMA"
+_SMALL_JVM = ("-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 _LOGGING = """\
 rootLogger.level=WARN
 rootLogger.appenderRef.console.ref=console
@@ -26,7 +27,7 @@ class Kafka(Server):
     )
     user, password = "tester", "a-test-passw0rd"
 
-    def __init__(self, folder, java_options=("-Xmx384m", "-XX:TieredStopAtLevel=1"), host=LOOPBACK):
+    def __init__(self, folder, java_options=_SMALL_JVM, host=LOOPBACK):
         super().__init__(folder, host)
         self.port, self.secure_port = free_port(), free_port()
         self.brokers = f"{host}:{self.port}"
@@ -123,7 +124,7 @@ class Kafka(Server):
 
     def _java(self, *main):
         return [
-            *("java", *self._java_options, "-XX:+UseSerialGC", "-XX:-UsePerfData"),
+            *("java", *self._java_options, "-XX:-UsePerfData"),
             *("-Dlog4j2.disableJmx=true", f"-Djava.io.tmpdir={self.folder}"),
             *("-cp", f"{self.folder}:{self.home()}/jars/*", *main),
         ]
