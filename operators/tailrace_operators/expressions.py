@@ -118,9 +118,10 @@ def change_column(taken: Container[str]) -> str:
 def label_changes(batch: Batch) -> pl.DataFrame:
     """The rows with a last column that says what each does: +I, -U, +U or -D."""
     name = change_column(batch.frame.columns)
-    changes = pl.Series(name, batch.kinds())
-    labels = {int(change): label for change, label in CHANGE_LABELS.items()}
-    return batch.frame.hstack([changes.replace_strict(labels, return_dtype=pl.String)])
+    labels = pl.DataFrame({name: [CHANGE_LABELS[change] for change in sorted(CHANGE_LABELS)]})
+    kinds = batch.kinds()
+    # No change has the number zero.
+    return batch.frame.hstack(labels[(kinds + 2 - (kinds > 0)).astype(np.uint32)])
 
 
 def net_changes(changelog: pl.DataFrame) -> pl.DataFrame:

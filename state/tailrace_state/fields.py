@@ -37,6 +37,14 @@ def join_fields(columns: Sequence[Spans], rows: int) -> Blobs:
     return Blobs(data[:-SLACK], offsets)
 
 
+def append_field(rows: Spans, last: Spans) -> Blobs:
+    """Each row with one more field."""
+    offsets = np.empty(len(rows) + 1, np.int64)
+    data = np.empty(int(rows.sizes.sum()) + _joined_size(last.sizes[None]) + SLACK, np.uint8)
+    _append(rows.words, rows.sizes, last.words, last.sizes, data, offsets)
+    return Blobs(data[:-SLACK], offsets)
+
+
 def split_fields(rows: Spans, count: int) -> list[Spans]:
     """The first `count` fields of each row. Those that a row lacks are null."""
     words = np.empty((count, len(rows)), np.int64)
@@ -120,20 +128,37 @@ def _joined_size(sizes: Array) -> int:
 
 
 @kernel
+def _write_field(target: int, word: int, size: int) -> int:
+    """Returns where it ends."""
+    header = size + 1
+    while header >= 128:
+        store_byte(target, header | 128)
+        header >>= 7
+        target += 1
+    store_byte(target, header)
+    write_span(target + 1, word, size)
+    return target + 1 + size * (size > 0)
+
+
+@kernel
+def _append(
+    words: Array, sizes: Array, lasts: Array, last_sizes: Array, data: Array, offsets: Array
+) -> None:
+    start = target = address_of(data)
+    offsets[0] = 0
+    for row in range(len(words)):
+        write_span(target, words[row], sizes[row])
+        target = _write_field(target + sizes[row], lasts[row], last_sizes[row])
+        offsets[row + 1] = target - start
+
+
+@kernel
 def _join(words: Array, sizes: Array, data: Array, offsets: Array) -> None:
     start = target = address_of(data)
     offsets[0] = 0
     for row in range(words.shape[1]):
         for column in range(words.shape[0]):
-            size = sizes[column, row]
-            header = size + 1
-            while header >= 128:
-                store_byte(target, header | 128)
-                header >>= 7
-                target += 1
-            store_byte(target, header)
-            write_span(target + 1, words[column, row], size)
-            target += 1 + size * (size > 0)
+            target = _write_field(target, words[column, row], sizes[column, row])
         offsets[row + 1] = target - start
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from tailrace_core.key_groups import owner_of
 from tailrace_state.blobs import Blobs, Spans
-from tailrace_state.fields import from_integers, join_fields, split_last_field, to_integers
+from tailrace_state.fields import append_field, from_integers, split_last_field, to_integers
 from tailrace_state.index import NO_TIMES, hash_spans, new_slots, probe
 from tailrace_state.jit import Array, kernel, plain
 from tailrace_state.pointers import shift_right
@@ -67,9 +67,7 @@ class Keys:
         """Longer keys in the same key groups."""
         assert len(suffix) == len(self), "one suffix a key"
         last = suffix.spans() if isinstance(suffix, Blobs) else from_integers(suffix)
-        parts = Spans.concat([self.spans, join_fields([last], len(self)).spans()])
-        packed = parts.take(np.arange(2 * len(self)).reshape(2, -1).T.ravel()).pack()
-        return Keys.of(Blobs(packed.data, packed.offsets[::2]).spans(), self.groups, self.times)
+        return Keys.of(append_field(self.spans, last).spans(), self.groups, self.times)
 
     def split(self) -> tuple[Keys, Blobs]:
         """Undo `extend(blobs)`."""
