@@ -65,7 +65,7 @@ class Invariants:
         self._cuts = defaultdict(Cut)
         """By run and id."""
         self._attempts = {}
-        self._highest = Counter()
+        self._highest = defaultdict(Counter)
         self._newest = {}
         self._retained = set()
         self._kept_for_user = set()
@@ -158,9 +158,12 @@ class Invariants:
 
     def _rises(self, run_id, what, number, slot_id):
         if self._leads(slot_id):
-            is_new = number > self._highest[run_id, what]
+            highest, epoch = self._highest[run_id, what], slot_id.leader_epoch
+            # One leader's attempts on different TaskManagers leave on streams that keep no order.
+            earlier = (n for e, n in highest.items() if e != epoch or what != "attempt")
+            is_new = number > max(earlier, default=0)
             require(is_new, "8 stale messages", f"The {what} number {number} is used again.")
-            self._highest[run_id, what] = number
+            highest[epoch] = max(number, highest[epoch])
 
     def _leads(self, slot_id):
         return self._world.election.epoch in (0, slot_id.leader_epoch)
