@@ -36,10 +36,12 @@ class Retention:
         return any(errand and not errand.done for errand in errands)
 
     def delete_probe(self) -> None:
-        earlier = self._probe_deletion
-        if (earlier is None or earlier.failure) and not self._plan.checkpoints.in_memory:
-            probe = Delete(files=(self._plan.folder.probe_url,))
-            self._probe_deletion = self._outbox.perform(self._plan.job_id, probe)
+        earlier, plan = self._probe_deletion, self._plan
+        # A resumed run may have begun on another backend.
+        may_exist = not plan.checkpoints.in_memory or plan.record.reserved_attempt
+        if may_exist and (earlier is None or earlier.failure):
+            probe = Delete(files=(plan.folder.probe_url,))
+            self._probe_deletion = self._outbox.perform(plan.job_id, probe)
 
     def add(self, checkpoint_id: int, files: frozenset[str]) -> None:
         self._files[checkpoint_id] = files

@@ -17,7 +17,8 @@ import pytest
 from tests.simulation.batch import run_seeds
 from tests.simulation.plants import PLANTS, first_catch
 
-BATCH = range(200)
+# The last two once failed: on attempts that leave out of order, and on a probe left behind.
+BATCH = [*range(200), 13_307, 20_238]
 FOLDER = Path(__file__).parent
 
 
