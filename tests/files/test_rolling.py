@@ -23,9 +23,9 @@ ROWS = pl.select(id=pl.int_range(600)).with_columns(
 
 
 @contextmanager
-def attempt(sink, number=1, restored=(), config=None, **restore):
+def attempt(sink, number=1, restored=(), config=None, run_id="ab12", **restore):
     operator = SinkOperator([(sink, ROWS.schema)])
-    place = ("ab12", number, 0, 1, 128, Config(config), Path("unused"))
+    place = (run_id, number, 0, 1, 128, Config(config), Path("unused"))
     run = Run(*place, int, int, print, int, "ab12" if restored else "", **restore)
     operator.context = Context(run, "sink", "sink", None, restored=restored)
     operator.vet()
@@ -89,6 +89,22 @@ def test_a_lost_piece_is_an_error(tmp_path, format):
     with pytest.raises(RestoreError, match="is gone"), attempt(sink, 2, stored[-1:]):
         pass
     assert not shown(tmp_path)
+
+
+@pytest.mark.parametrize("order", [(1, 3), (2, 3), (1, 2, 3), (3, 1), (2, 1, 3)])
+@pytest.mark.parametrize("pieces_deleted", [True, False])
+def test_held_rows_come_once_whichever_checkpoints_are_restored(tmp_path, order, pieces_deleted):
+    sink = tr.FileSink(tmp_path, "csv", roll_interval="1h")
+    with attempt(sink) as first:
+        stored = {number: checkpoint(first, number) for number in (1, 2, 3)}
+    pieces = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for restored in order:
+        if not pieces_deleted:
+            for path, content in pieces.items():
+                path.write_bytes(content)
+        with attempt(sink, 1, [stored[restored]], run_id="cd34", allow_replay=True):
+            pass
+    assert_frame_equal(read(tmp_path).sort("id"), ROWS.head(300))
 
 
 def test_files_roll_at_their_size(tmp_path):

@@ -17,8 +17,9 @@ import pytest
 from tests.simulation.batch import run_seeds
 from tests.simulation.plants import PLANTS, first_catch
 
-# The last two once failed: on attempts that leave out of order, and on a probe left behind.
-BATCH = [*range(200), 13_307, 20_238]
+# These reach what about one seed in 10,000 does, such as a record that lands after a restore.
+RARE = (13_307, 20_238, 22_398, 32_247, 52_106, 58_415)
+BATCH = [*range(200), *RARE]
 FOLDER = Path(__file__).parent
 
 

@@ -5,7 +5,6 @@ ends in a rename, so it can be redone, and nothing that another program wrote is
 """
 
 import os
-import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, get_args
 
@@ -13,11 +12,11 @@ import polars as pl
 
 from tailrace_connectors.files import encoding, hive, sink_names
 from tailrace_connectors.files.formats import check_format, check_separator, codec_of, format_of
-from tailrace_connectors.files.rolling import Gathering, Pieces, Rolling, encoded, join
-from tailrace_core import options
+from tailrace_connectors.files.publishing import publish
+from tailrace_connectors.files.rolling import Gathering, Pieces, Rolling, encoded
 from tailrace_core.config import Config
-from tailrace_core.errors import DataError, JobBuildError, RestoreError
-from tailrace_core.storage import Storage, absolute_url, join_url, parent_url
+from tailrace_core.errors import DataError, JobBuildError
+from tailrace_core.storage import Storage, absolute_url, join_url
 from tailrace_core.units import Duration, parse_duration_ms, parse_size
 from tailrace_operators.batch import Batch
 from tailrace_operators.sink import Sink, SinkContext, SinkMode, SinkWriter
@@ -104,26 +103,7 @@ class FileSink(Sink):
     def commit(self, staged: Any, context: SinkContext) -> None:
         storage = Storage(context.config)
         for stem, count, final in staged:
-            pieces = _piece_urls(stem, count)
-            try:
-                if len(pieces) == 1:
-                    storage.rename(pieces[0], final)
-                    continue
-                if not storage.exists(final):
-                    # Its own number, as a slot that is thought dead may be joining the same pieces.
-                    name = sink_names.staged_stem(context, secrets.randbits(63))
-                    draft = sink_names.piece_url(join_url(parent_url(stem), name), 0)
-                    format = format_of(final)
-                    assert format is not None
-                    join(storage, pieces, draft, format, context.config[options.TMP_DIR])
-                    storage.rename(draft, final)
-                storage.delete(pieces)
-            except FileNotFoundError:
-                if not storage.exists(final) and not _was_joined_later(storage, final):
-                    raise RestoreError(
-                        f"Output of a completed checkpoint is gone: neither {final} nor its staged "
-                        f"form {pieces[0]} exists. Put the file back, or start again with --fresh."
-                    ) from None
+            publish(storage, _piece_urls(stem, count), final, context)
 
     def markers(self, context: SinkContext) -> Mapping[str, int]:
         last: dict[str, int] = {}
@@ -162,14 +142,6 @@ class FileSink(Sink):
 
 def _piece_urls(stem: str, count: int) -> list[str]:
     return [sink_names.piece_url(stem, index) for index in range(count)]
-
-
-def _was_joined_later(storage: Storage, final: str) -> bool:
-    """So it is when a job is taken back to an older checkpoint than its newest."""
-    wanted = sink_names.without_checkpoint(final)
-    return any(
-        sink_names.without_checkpoint(f.url) == wanted for f in storage.list(parent_url(final))
-    )
 
 
 def _check_partition_column(name: str, schema: pl.Schema) -> None:
@@ -214,21 +186,21 @@ class _FileWriter(SinkWriter):
 
     def stage(self, checkpoint_id: int) -> Any:
         self._flush()
-        return self._described(self._gathering.take_due(), checkpoint_id)
+        return self._described(self._gathering.take_due(), checkpoint_id, held=False)
 
     def held(self, checkpoint_id: int) -> Any:
-        return self._described(self._gathering.held(), checkpoint_id)
+        return self._described(self._gathering.held(), checkpoint_id, held=True)
 
     def release(self) -> None:
         self._flush()
         self._gathering.release()
 
-    def _described(self, files: Sequence[Pieces], checkpoint_id: int) -> Any:
+    def _described(self, files: Sequence[Pieces], checkpoint_id: int, held: bool) -> Any:
         """For each file, the stem of its pieces' URLs, how many there are, and its own URL."""
         described = []
         for file in files:
             name = sink_names.final_name(
-                self._context, file.number, checkpoint_id, self._sink.format
+                self._context, file.number, checkpoint_id, file.count * held, self._sink.format
             )
             described.append([self._stem(file), file.count, join_url(file.folder, name)])
         return described or None

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from tailrace_operators.sink import SinkContext
 
 _WRITER = r"(?P<step>\w+)-s\d+-a(?P<attempt>\d+)-\d+"
-_FINAL = re.compile(rf"part-(?P<run>[0-9a-f]+)-c(?P<checkpoint>\d{{10,}})-{_WRITER}\.[a-z]+")
+_FINAL = re.compile(
+    rf"part-(?P<run>[0-9a-f]+)-c(?P<checkpoint>\d{{10,}})-{_WRITER}(?:-p(?P<held>\d+))?\.[a-z]+"
+)
 _STAGED = re.compile(rf"\.part-(?P<run>[0-9a-f]+)-{_WRITER}\.\d+\.staged")
 
 
@@ -23,6 +25,8 @@ class Written:
     attempt: int
     checkpoint_id: int | None
     """None while it is only staged."""
+    held_pieces: int = 0
+    """Of a file that a restore published before it was due: how many pieces it had by then."""
 
 
 def step_label(step_id: str) -> str:
@@ -43,12 +47,16 @@ def piece_url(stem_url: str, index: int) -> str:
     return f"{stem_url}.{index}.staged"
 
 
-def final_name(context: SinkContext, number: int, checkpoint_id: int, ending: str) -> str:
-    return f"part-{context.run_id}-c{checkpoint_id:010}-{_writer(context, number)}.{ending}"
+def final_name(
+    context: SinkContext, number: int, checkpoint_id: int, held_pieces: int, ending: str
+) -> str:
+    held = f"-p{held_pieces:06}" if held_pieces else ""
+    return f"part-{context.run_id}-c{checkpoint_id:010}-{_writer(context, number)}{held}.{ending}"
 
 
-def without_checkpoint(url: str) -> str:
-    return re.sub(r"-c\d{10,}-(?=[^/]*$)", "-", url)
+def identity(url: str) -> str:
+    """What the final names that different checkpoints give one file have in common."""
+    return re.sub(r"-c\d{10,}(?=-)|-p\d+(?=\.)", "", url.rpartition("/")[2])
 
 
 def parse_name(url: str) -> Written | None:
@@ -58,4 +66,5 @@ def parse_name(url: str) -> Written | None:
     if (match := final or _STAGED.fullmatch(name)) is None:
         return None
     checkpoint_id = int(final["checkpoint"]) if final else None
-    return Written(url, match["run"], match["step"], int(match["attempt"]), checkpoint_id)
+    held = int(final["held"] or 0) if final else 0
+    return Written(url, match["run"], match["step"], int(match["attempt"]), checkpoint_id, held)
