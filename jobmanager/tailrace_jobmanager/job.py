@@ -57,9 +57,11 @@ class Job:
 
     @property
     def _rehearsing(self) -> bool:
-        """Slots first only check: the old run must not stay resumable with its output removed."""
+        """Slots first only check: the old run must not stay resumable with its output changed."""
         restored = (self.plan.restore or Restore()).manifest
-        return self._ledger.on_trial and has_new_target(restored, self.plan.graph.steps)
+        return self._ledger.on_trial and (
+            not restored.output_committed or has_new_target(restored, self.plan.graph.steps)
+        )
 
     def reported(self, worker_id: str, report: SlotReport) -> bool:
         """Whether `advance` may now have work. Of a report that all slots send, only one counts."""

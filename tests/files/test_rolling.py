@@ -107,6 +107,23 @@ def test_held_rows_come_once_whichever_checkpoints_are_restored(tmp_path, order,
     assert_frame_equal(read(tmp_path).sort("id"), ROWS.head(300))
 
 
+def test_going_back_leaves_a_file_that_was_published_whole(tmp_path):
+    sink = tr.FileSink(tmp_path, "csv", roll_interval="1h")
+    with attempt(sink) as first:
+        stored = [checkpoint(first, number) for number in (1, 2)]
+        first.finish()
+        stored.append(checkpoint(first, 3, commit=False))
+        pieces = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        first.commit(3).result()
+    (whole,) = names(tmp_path)
+    for path, content in pieces.items():  # As after a crash before they were deleted.
+        path.write_bytes(content)
+    for restored in stored[1:]:
+        with attempt(sink, 1, [restored], run_id="cd34", allow_replay=True):
+            assert shown(tmp_path) == [whole]
+    assert_frame_equal(read(tmp_path).sort("id"), ROWS.head(300))
+
+
 def test_files_roll_at_their_size(tmp_path):
     with attempt(tr.FileSink(tmp_path, "jsonl", roll_size="10 KB")) as operator:
         stored = [checkpoint(operator, number) for number in range(1, 7)]

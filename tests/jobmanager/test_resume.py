@@ -228,3 +228,9 @@ def test_a_resumed_run_relies_on_no_probe_that_a_former_leader_could_delete(sim)
     sim.run()
     first, resumed = (slot.deploy.probe_url for slot in sim.slots)
     assert first.endswith("/_probe") and resumed == "/c/job/_job.json"
+
+
+def test_a_start_from_a_checkpoint_commits_nothing_while_the_old_run_could_resume(sim):
+    sim.cancel(sim.run(checkpoints=2))
+    sim.run(restore_from="/c/job/r1/chk-1")
+    assert [slot.deploy.check_only for slot in sim.slots] == [False, True, False]

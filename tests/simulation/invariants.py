@@ -65,7 +65,7 @@ class Invariants:
         self._cuts = defaultdict(Cut)
         """By run and id."""
         self._attempts = {}
-        self._highest = defaultdict(Counter)
+        self._numbers = defaultdict(dict)
         self._newest = {}
         self._retained = set()
         self._kept_for_user = set()
@@ -158,12 +158,12 @@ class Invariants:
 
     def _rises(self, run_id, what, number, slot_id):
         if self._leads(slot_id):
-            highest, epoch = self._highest[run_id, what], slot_id.leader_epoch
+            used, epoch = self._numbers[run_id, what], slot_id.leader_epoch
             # One leader's attempts on different TaskManagers leave on streams that keep no order.
-            earlier = (n for e, n in highest.items() if e != epoch or what != "attempt")
-            is_new = number > max(earlier, default=0)
+            earlier = (n for n, by in used.items() if by != epoch or what != "attempt")
+            is_new = number not in used and number > max(earlier, default=0)
             require(is_new, "8 stale messages", f"The {what} number {number} is used again.")
-            highest[epoch] = max(number, highest[epoch])
+            used[number] = epoch
 
     def _leads(self, slot_id):
         return self._world.election.epoch in (0, slot_id.leader_epoch)

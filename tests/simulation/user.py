@@ -50,8 +50,6 @@ class User:
         self._judged = set()
         self._given_up = set()
         """Runs whose output was left for a new target. A late write can bring their record back."""
-        self._last_start = {}
-        self._start_was_lost = False
         self.wishes = []
         """Requests that wait for the job to run."""
         kernel.after(0.005, kernel.outside, self._look)
@@ -118,8 +116,6 @@ class User:
             self._world.invariants.ended(status)
         elif excuse := next((e for e in _EXCUSES if e in status.failure.message), None):
             kernel.note(_EXCUSES[excuse])
-            # It may have finished its checkpoint's commits, so the record's own is now behind.
-            self._start_was_lost = "_job.json" in excuse and "restore_from" in self._last_start
         else:
             kernel.fail("no crash", status.failure.message)
 
@@ -140,8 +136,6 @@ class User:
                 self._given_up.add(record.run_id)
         elif record is not None and record.run_id in self._given_up:
             start = {"fresh": True}
-        elif self._start_was_lost and self._is_idle():
-            start = self._last_start
         elif record is not None and self._is_idle() and random.random() < 0.6:
             retained = [f"{CHECKPOINTS}/{JOB}/{record.run_id}/chk-{n}" for n in record.retained]
             places = [*self._savepoints, *retained, *retained[:1]]
@@ -151,7 +145,6 @@ class User:
             if places:
                 start = {"restore_from": random.choice(places), "fresh": random.random() < 0.3}
         self._submits += 1
-        self._last_start, self._start_was_lost = start, False
         config = {"parallelism.default": str(parallelism), "state.backend": backend}
         graph = JobGraph(name=JOB, steps=step_infos(world.invariants.target), config=config)
         kernel.say("submits", config, start)

@@ -16,9 +16,11 @@ from tailrace_core.errors import RestoreError
 from tailrace_core.storage import Storage, join_url, parent_url
 from tailrace_operators.sink import SinkContext
 
+_ALL = 2**62
+
 
 def publish(storage: Storage, pieces: list[str], final: str, context: SinkContext) -> None:
-    out = 0 if _is_own(pieces[0], context) else _pieces_out_early(storage, final, context)
+    out = 0 if _is_own(pieces[0], context) else _pieces_out(storage, final, context)
     if out:
         storage.delete(pieces[:out])
     if not (pieces := pieces[out:]):
@@ -31,7 +33,7 @@ def publish(storage: Storage, pieces: list[str], final: str, context: SinkContex
             _join(storage, pieces, final, context)
         storage.delete(pieces)
     except FileNotFoundError:
-        if not storage.exists(final) and not _was_joined_later(storage, final):
+        if not storage.exists(final):
             raise RestoreError(
                 f"Output of a completed checkpoint is gone: neither {final} nor its staged "
                 f"form {pieces[0]} exists. Put the file back, or start again with --fresh."
@@ -54,25 +56,19 @@ def _is_own(piece: str, context: SinkContext) -> bool:
     return (written.run_id, written.attempt) == (context.run_id, context.attempt)
 
 
-def _pieces_out_early(storage: Storage, final: str, context: SinkContext) -> int:
-    """How many of the file's pieces restores have published. A folder is listed once."""
-    folder = parent_url(final)
-    if folder not in context.shared:
-        counts = context.shared[folder] = dict[str, int]()
-        for file in storage.list(folder):
-            if (written := sink_names.parse_name(file.url)) and written.held_pieces:
-                name = sink_names.identity(file.url)
-                counts[name] = max(written.held_pieces, counts.get(name, 0))
-    return int(context.shared[folder].get(sink_names.identity(final), 0))
-
-
-def _was_joined_later(storage: Storage, final: str) -> bool:
-    """So it is when a job is taken back to an older checkpoint than its newest."""
-    wanted = sink_names.parse_name(final)
+def _pieces_out(storage: Storage, final: str, context: SinkContext) -> int:
+    """How many of the file's pieces are published already, under this name or another."""
+    wanted, folder = sink_names.parse_name(final), parent_url(final)
     assert wanted is not None and wanted.checkpoint_id is not None
-    return any(
-        (written.checkpoint_id or 0) > wanted.checkpoint_id
-        for file in storage.list(parent_url(final))
-        if sink_names.identity(file.url) == sink_names.identity(final)
-        and (written := sink_names.parse_name(file.url))
-    )
+    # The files of one checkpoint share a listing.
+    if (listing := f"{folder} {wanted.run_id} {wanted.checkpoint_id}") not in context.shared:
+        counts = context.shared[listing] = dict[str, int]()
+        for file in storage.list(folder):
+            written = sink_names.parse_name(file.url)
+            if written is None or written.run_id != wanted.run_id:
+                continue
+            is_as_new = (written.checkpoint_id or 0) >= wanted.checkpoint_id
+            if count := _ALL if is_as_new else written.held_pieces:
+                name = sink_names.identity(file.url)
+                counts[name] = max(count, counts.get(name, 0))
+    return int(context.shared[listing].get(sink_names.identity(final), 0))
