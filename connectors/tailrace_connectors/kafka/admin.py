@@ -33,6 +33,14 @@ from tailrace_core.errors import JobBuildError, OutageError, TailraceError
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _BROKER_DEFAULT = -1
+_LEADER_UNSETTLED = (
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+)
 _FIRST, _LAST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
@@ -156,10 +164,9 @@ class Admin:
         deadline = time.monotonic() + self._timeout_s
         missing, offsets = list(partitions), dict[Partition, int]()
         while True:
-            patient = time.monotonic() < deadline
-            passing = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART)
+            passing = _LEADER_UNSETTLED if time.monotonic() < deadline else ()
             for partition, future in self._ask(missing, spec, uncommitted):
-                found = self._result(future, f"read the offsets of {partition}", *passing * patient)
+                found = self._result(future, f"read the offsets of {partition}", *passing)
                 if found is not None:
                     offsets[partition] = found.offset
             if not (missing := [each for each in missing if each not in offsets]):
