@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import msgspec
 import polars as pl
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 import tailrace as tr
 from tailrace_connectors.kafka.admin import Admin
@@ -22,6 +22,7 @@ from tailrace_operators.source import REJECTS_SCHEMA
 from tailrace_operators.split_reading import SplitReading, SplitState
 from tests.support.cluster import wait_until
 
+_COORDINATOR_MOVING = (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE)
 CONFIG = Config()
 
 
@@ -78,9 +79,18 @@ def settled(kafka, topic):
 
 def committed(kafka, group, topic, partitions=1):
     """The group's offset in each partition. It is negative where there is none."""
+    places = [TopicPartition(topic, n) for n in range(partitions)]
+
+    def ask():
+        try:
+            return [place.offset for place in consumer.committed(places, 60)]
+        except KafkaException as raised:
+            # A broker that is still taking up the group tells its clients to ask again.
+            if raised.args[0].code() not in _COORDINATOR_MOVING:
+                raise
+
     with closing(Consumer({"bootstrap.servers": kafka.brokers, "group.id": group})) as consumer:
-        places = consumer.committed([TopicPartition(topic, n) for n in range(partitions)], 60)
-    return [place.offset for place in places]
+        return wait_until(ask)
 
 
 def json_rows(kafka, topic):
