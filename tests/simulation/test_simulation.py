@@ -17,7 +17,7 @@ import pytest
 from tests.simulation.batch import run_seeds
 from tests.simulation.plants import PLANTS, first_catch
 
-# These reach what about one seed in 10,000 does, such as a record that lands after a restore.
+# Chosen for rare paths, such as a record that lands late. A change to the code may redirect them.
 RARE = (13_307, 20_238, 22_398, 32_247, 52_106, 58_415)
 BATCH = [*range(200), *RARE]
 FOLDER = Path(__file__).parent
