@@ -20,6 +20,7 @@ import polars as pl
 from tailrace_core.errors import DataError
 from tailrace_operators.batch import Batch
 from tailrace_operators.event_time import EventTime
+from tailrace_operators.gathering import Gathering
 from tailrace_operators.lookahead import Lookahead
 from tailrace_operators.operator import MAX_TIME, MIN_TIME, Run
 from tailrace_operators.producer import Laggard
@@ -90,6 +91,7 @@ class SplitReading:
         self._rest_s = _SHORTEST_REST_S
         self._longest_rest_s = source.longest_rest_ms / 1000
         self._rest_ends = 0.0
+        self._gathering = Gathering()
         self._woken = threading.Event()
         self.add(states)
 
@@ -122,6 +124,7 @@ class SplitReading:
             self._admit(phase)
         self._lookahead.look()
         if not self._due:
+            self._woken.wait(self._gathering.wait_s(time.monotonic()))
             rest_s = self._rest_ends - time.monotonic() if self._resting else self._longest_rest_s
             if self._source.rest(max(0.0, rest_s), self._woken):
                 self._rest_ends = 0.0
@@ -146,6 +149,7 @@ class SplitReading:
                 size += int(batch.frame.estimated_size())
             if time.monotonic() > deadline:
                 break
+        self._gathering.note(time.monotonic(), rows)
         self._rest_s = _SHORTEST_REST_S if rows else min(2 * self._rest_s, self._longest_rest_s)
         reading.progress, reading.consistent = self.progress(), self.consistent()
         reading.laggard = self.laggard()
