@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tailrace_core.errors import DataError
 from tailrace_operators.batch import Batch
 from tailrace_operators.expressions import evaluate, json_lines
-from tailrace_operators.operator import Aside, Context
+from tailrace_operators.operator import MAX_TIME, Aside, Context
 from tailrace_operators.source import REJECTS_SCHEMA, Chunk, Origin
 
 # The years 1 to 9999. The margin to the ends of Int64 lets operators add durations freely.
@@ -95,12 +95,12 @@ class EventTime:
         """The chunk's times. Rows with none move to its rejects, or else are an error."""
         values = evaluate(chunk.rows, [self.expression]).to_series()
         times = read_times(values)
-        unusable = times.is_null()
-        if self.max_ahead_ms is not None:
-            unusable |= times > (now_ms + self.max_ahead_ms) * 1000
-        if not unusable.any():
+        limit = MAX_TIME if self.max_ahead_ms is None else (now_ms + self.max_ahead_ms) * 1000
+        too_far_ahead = times > limit
+        if not (times.has_nulls() or too_far_ahead.any()):
             return chunk, times.to_numpy()
 
+        unusable = too_far_ahead.fill_null(True)
         rows: list[int] = unusable.arg_true().to_list()[: None if rejecting else 1]
         rejects = [
             (origin.source, origin.line, origin.raw, _reason(values, row, times[row] is not None))

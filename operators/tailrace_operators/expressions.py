@@ -30,7 +30,8 @@ def _computed(compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
 
 def evaluate(frame: pl.DataFrame, expressions: Iterable[pl.Expr]) -> pl.DataFrame:
     """One result row for each row of `frame`, even where every expression is a constant."""
-    result = _computed(lambda: frame.select(expressions))
+    # `select` would hand them to Polars' one other thread, and wait.
+    result = _computed(lambda: frame.select_seq(expressions))
     if result.height == frame.height:
         return result
     return result[np.zeros(frame.height, np.uint32)]

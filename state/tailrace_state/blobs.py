@@ -5,6 +5,7 @@ Invariant: neither is changed once made, and a `Spans` keeps alive all that it p
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -66,8 +67,10 @@ class Blobs:
     def to_list(self) -> list[bytes]:
         return cast(list[bytes], self.to_arrow().to_numpy(zero_copy_only=False).tolist())
 
-    def to_series(self, name: str = "") -> pl.Series:
-        return pl.Series(name, self.to_arrow())
+    def to_series(self, name: str = "", validity: Any = None) -> pl.Series:
+        # Shown an Arrow array as such, Polars imports pyarrow.compute, which takes each slot 0.1 s.
+        array = SimpleNamespace(__arrow_c_array__=self.to_arrow(validity).__arrow_c_array__)
+        return pl.Series(name, array)
 
 
 @dataclass(slots=True)

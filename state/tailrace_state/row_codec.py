@@ -117,7 +117,7 @@ def _decode(spans: Spans, dtype: pl.DataType) -> pl.Series:
     if isinstance(dtype, pl.Null):
         return pl.Series(dtype=pl.Null).extend_constant(None, len(spans))
     if isinstance(dtype, pl.Binary):
-        return pl.Series(spans.pack().to_arrow(_validity(present)))
+        return spans.pack().to_series(validity=_validity(present))
     if isinstance(dtype, (pl.String, *_TEXT)):
         return _decode(spans, pl.Binary()).cast(pl.String).cast(dtype)
     if isinstance(dtype, _WIDE):

@@ -4,6 +4,7 @@ Invariant: a stream is always drained, so a packet never waits behind a task tha
 it. Credits bound what that can pile up. A broken stream fails the attempt.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
@@ -14,14 +15,18 @@ from tailrace_core import rpc
 from tailrace_core.config import Config
 from tailrace_core.errors import OutageError
 from tailrace_core.tls import Tls
+from tailrace_operators.batch import Batch
+from tailrace_operators.progress import Progress
 from tailrace_proto.worker_pb2 import SlotId
-from tailrace_taskmanager.elements import Packet
+from tailrace_taskmanager.elements import Credit, Pace, Packet
 from tailrace_taskmanager.slot_settings import SlotSettings
 from tailrace_taskmanager.wire import decode_packet, encode_packet
 
 _SERVICE = "tailrace.Exchange"
 _METHOD = "Send"
 _SENDER = "tailrace-sender-bin"
+# Each batch brings one of each for every peer, and a message costs the same however little is in it.
+_SENT_TOGETHER = (Batch, Credit, Pace, Progress)
 
 
 class Exchange:
@@ -43,6 +48,7 @@ class Exchange:
         self._queues: dict[int, SimpleQueue[Packet]] = {
             peer: SimpleQueue() for peer in range(parallelism) if peer != slot.subtask
         }
+        self._unsent: defaultdict[int, Packet] = defaultdict(list)
         # gRPC ends a call once nothing refers to it or to its channel.
         self._calls: list[tuple[grpc.Channel, grpc.Future[bytes]]] = []
         self.address = ""
@@ -67,7 +73,15 @@ class Exchange:
             self._calls.append((channel, call))
 
     def send(self, peer: int, packet: Packet) -> None:
-        self._queues[peer].put(packet)
+        """Rows, and what goes with them, wait for `flush`. All else leaves at once."""
+        self._unsent[peer] += packet
+        if not all(isinstance(element, _SENT_TOGETHER) for _, element in packet):
+            self._queues[peer].put(self._unsent.pop(peer))
+
+    def flush(self) -> None:
+        while self._unsent:
+            peer, packet = self._unsent.popitem()
+            self._queues[peer].put(packet)
 
     def _encode(self, queue: SimpleQueue[Packet]) -> Iterator[bytes]:
         try:

@@ -44,7 +44,7 @@ def test_a_link_between_slots_that_falls_silent_fails_the_attempt(monkeypatch):
     with relay.cut():
         failure = failures.get(timeout=60)
     relay.close()
-    sender.send(1, None)  # Ends the thread that waits for its next packet.
+    sender._queues[1].put(None)  # Ends the thread that waits for its next packet.
     for exchange in (sender, receiver):
         exchange._server.stop(None).wait()
     assert isinstance(failure, OutageError)

@@ -178,6 +178,9 @@ class Exchange:
     def send(self, peer, packet):
         self._streams[peer].send(packet)
 
+    def flush(self):
+        pass
+
     def reset(self):
         for stream in self._streams.values():
             stream.reset(noticed=False)
