@@ -1,12 +1,17 @@
 """Keep copies of tables in another database. Its readers see only states that the source had.
 
-python examples/cdc_replicate.py SOURCE_DSN TARGET_DSN customers orders
+    python examples/cdc_replicate.py SOURCE_DSN TARGET_DSN customers orders
+
+It needs the postgres extra, and a source with wal_level=logical. Each table's key must be `id`, as
+in shop/tables.sql.
 """
 
 import sys
 
 import tailrace as tr
 
+if len(sys.argv) < 4:
+    sys.exit(__doc__)
 source_dsn, target_dsn, *tables = sys.argv[1:]
 
 env = tr.StreamExecutionEnvironment()

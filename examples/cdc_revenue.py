@@ -1,12 +1,17 @@
 """Join orders with customers into a live table of revenue per country.
 
-python examples/cdc_revenue.py SOURCE_DSN TARGET_DSN
+    python examples/cdc_revenue.py SOURCE_DSN TARGET_DSN
+
+It needs the postgres extra, and a source with wal_level=logical and the tables of shop/tables.sql.
+`make demo-cdc` runs it on a throwaway server.
 """
 
 import sys
 
 import tailrace as tr
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 source_dsn, target_dsn = sys.argv[1:]
 
 env = tr.StreamExecutionEnvironment()

@@ -74,6 +74,9 @@ class Alerts(tr.AtomicSink):
                     db.executemany("INSERT INTO alerts VALUES (?, ?)", frame.iter_rows())
 
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
+
 env = tr.StreamExecutionEnvironment()
 env.enable_checkpointing("1s")
 env.from_source(Readings(sys.argv[1])).filter(pl.col("celsius") > 30).sink_to(Alerts(sys.argv[2]))

@@ -4,7 +4,7 @@
 
 Events look like {"ts": 1704067200000, "country": "de", "kind": "buy", "cents": 1250}. Messages that
 cannot be read go to the topic "<events>-rejects". Press Ctrl-C and run it again: it goes on from
-its last checkpoint.
+its last checkpoint. It needs the kafka extra.
 """
 
 import argparse
