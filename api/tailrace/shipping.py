@@ -14,7 +14,7 @@ from pathlib import Path
 from tailrace.client.launch import current_options
 from tailrace.pickling import JobPickler
 from tailrace_core.errors import JobBuildError
-from tailrace_core.rpc import environments_folder
+from tailrace_core.home import environments_folder
 from tailrace_core.units import format_size
 from tailrace_core.user_frames import is_user_module
 from tailrace_operators.plan import Plan

@@ -19,7 +19,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tailrace_core.errors import ConfigError
-from tailrace_core.rpc import environments_folder
+from tailrace_core.home import environments_folder
 from tailrace_proto.job_pb2 import Requirements
 
 _LONGEST_REASON = 2_000

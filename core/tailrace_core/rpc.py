@@ -1,4 +1,4 @@
-"""Set up gRPC servers and channels, and keep the cluster token.
+"""Set up gRPC servers and channels.
 
 Invariant: a server compares the token before it reads or deserialises any request body.
 """
@@ -6,17 +6,13 @@ Invariant: a server compares the token before it reads or deserialises any reque
 import hmac
 import os
 import re
-import secrets
-import tempfile
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import grpc
 
-from tailrace_core.errors import ClusterError, ConfigError
+from tailrace_core.errors import ClusterError
 from tailrace_core.tls import Tls
 
 # gRPC would print a line of its own whenever a peer goes away. We say what that means.
@@ -48,37 +44,6 @@ _PINGS = [
     ("grpc.http2.ping_timeout_ms", 2 * _PING_EVERY_MS),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-
-
-def tailrace_home() -> Path:
-    return Path(os.environ.get("TAILRACE_HOME") or "~/.tailrace").expanduser().absolute()
-
-
-def environments_folder() -> Path:
-    """Where the requirements of jobs are installed."""
-    return tailrace_home() / "environments"
-
-
-def cluster_token(create: bool = False) -> str:
-    """Return TAILRACE_TOKEN, or else the token in the owner's file, made first if `create`."""
-    if token := os.environ.get("TAILRACE_TOKEN", "").strip():
-        return _checked(token, "TAILRACE_TOKEN")
-    path = tailrace_home() / "token"
-    try:
-        if create and not path.exists():
-            _create_token_file(path)
-        if path.stat().st_mode & 0o077:
-            raise ConfigError(
-                f"Other users can read the cluster token, which lets them run code as you. "
-                f"Run: chmod 600 {path}"
-            )
-        return _checked(path.read_text(errors="replace").strip(), str(path))
-    except OSError as error:
-        raise ClusterError(
-            f"There is no cluster token at {path} ({error.strerror}). Start a cluster here with "
-            "`tailrace cluster start`, set TAILRACE_TOKEN to the token of your cluster, or set "
-            "TAILRACE_HOME to a folder that you can write."
-        ) from None
 
 
 def credentials(token: str) -> tuple[tuple[str, str], ...]:
@@ -159,24 +124,6 @@ def _server_options(max_request_bytes: int) -> list[tuple[str, int]]:
 def _secure_options(tls: Tls) -> list[tuple[str, Any]]:
     named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
     return [*_CHANNEL_OPTIONS, *named]
-
-
-def _create_token_file(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # The draft is owner-only from the start. A link never replaces a file, so of several
-    # processes that start together one wins, and none reads a half-written token.
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".token") as draft:
-        draft.write(secrets.token_hex(32) + "\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-        with suppress(FileExistsError):
-            os.link(draft.name, path)
-
-
-def _checked(token: str, source: str) -> str:
-    if not (token and token.isascii() and token.isprintable()):
-        raise ConfigError(f"The cluster token in {source} must be one line of printable ASCII.")
-    return token
 
 
 def _carries(token: str, call: grpc.HandlerCallDetails) -> bool:

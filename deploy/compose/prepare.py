@@ -8,7 +8,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from tailrace_core.rpc import cluster_token
+from tailrace_core.home import cluster_token
 
 passwords, bucket = map(Path, sys.argv[1:])
 

@@ -17,7 +17,7 @@ import msgspec
 import xxhash
 
 from tailrace_core.errors import ClusterError, RestoreError, StorageError
-from tailrace_core.rpc import tailrace_home
+from tailrace_core.home import tailrace_home
 from tailrace_core.storage import Storage, local_path
 from tailrace_jobmanager.layout import record_url
 from tailrace_jobmanager.record import JobRecord

@@ -9,7 +9,7 @@ import threading
 import grpc
 import pytest
 
-from tailrace_core import rpc
+from tailrace_core import home, rpc
 from tailrace_core.errors import ClusterError, ConfigError
 from tests.support.servers.ports import free_port
 
@@ -117,7 +117,7 @@ def test_two_servers_cannot_share_a_port(port, host):
 
 def test_processes_that_start_together_agree_on_one_private_token(tailrace_home):
     script = (
-        "from tailrace_core.rpc import cluster_token as t; "
+        "from tailrace_core.home import cluster_token as t; "
         "print(flush=True); input(); print(t(create=True))"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -126,22 +126,22 @@ def test_processes_that_start_together_agree_on_one_private_token(tailrace_home)
         racer.stdout.readline()
     for racer in racers:
         racer.stdin.write("\n")
-    assert {racer.communicate()[0].strip() for racer in racers} == {rpc.cluster_token()}
+    assert {racer.communicate()[0].strip() for racer in racers} == {home.cluster_token()}
     assert [stat.S_IMODE(file.stat().st_mode) for file in tailrace_home.iterdir()] == [0o600]
 
 
 def test_the_environment_beats_the_file(monkeypatch):
-    rpc.cluster_token(create=True)
+    home.cluster_token(create=True)
     monkeypatch.setenv("TAILRACE_TOKEN", "from-env\n")
-    assert rpc.cluster_token() == "from-env"
+    assert home.cluster_token() == "from-env"
 
 
 def test_a_missing_empty_or_exposed_token_names_the_cure(tailrace_home):
     with pytest.raises(ClusterError, match="TAILRACE_TOKEN"):
-        rpc.cluster_token()
+        home.cluster_token()
     (tailrace_home / "token").touch(0o600)
     with pytest.raises(ConfigError, match="one line"):
-        rpc.cluster_token(create=True)
+        home.cluster_token(create=True)
     (tailrace_home / "token").chmod(0o644)
     with pytest.raises(ConfigError, match="chmod 600"):
-        rpc.cluster_token()
+        home.cluster_token()

@@ -13,13 +13,13 @@ from click.core import ParameterSource
 from tailrace.cli import flags
 from tailrace.client import contacts
 from tailrace.client.connection import ENDED, Connection, NoSuchJob, Unreachable
-from tailrace_core import rpc
 from tailrace_core.errors import ClusterError
+from tailrace_core.home import cluster_token, tailrace_home
 from tailrace_proto.client_pb2 import JobStatus, ListRequest
 
 
 def local_jobmanagers_folder() -> Path:
-    return rpc.tailrace_home() / "running"
+    return tailrace_home() / "running"
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def jobmanagers(address: str | None) -> Iterator[list[Connection]]:
         yield [
             # Only an embedded run has a token of its own, and no setting applies to it.
             stack.enter_context(
-                Connection(address, token or rpc.cluster_token(), None if token else config)
+                Connection(address, token or cluster_token(), None if token else config)
             )
             for address, token in tokens.items()
         ]

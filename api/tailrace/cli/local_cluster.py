@@ -19,9 +19,9 @@ from tailrace.cli.finding import local_jobmanagers_folder
 from tailrace.client import contacts
 from tailrace.client.connection import Connection
 from tailrace.client.contacts import Contact
-from tailrace_core import rpc
 from tailrace_core.config import Config
 from tailrace_core.errors import ClusterError
+from tailrace_core.home import cluster_token, tailrace_home
 
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 20.0
@@ -29,14 +29,14 @@ _POLL_S = 0.02
 
 
 def folder() -> Path:
-    return rpc.tailrace_home() / "cluster"
+    return tailrace_home() / "cluster"
 
 
 def start(config: Config, taskmanagers: int, slots: int) -> tuple[str, str]:
     """Returns the JobManager's address, and a link to its web UI."""
     if contacts.living(folder()):
         raise ClusterError("A local cluster is running already. End it: `tailrace cluster stop`.")
-    token = rpc.cluster_token(create=True)
+    token = cluster_token(create=True)
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -53,7 +53,7 @@ def taskmanager(
     Example:
       tailrace taskmanager -m 127.0.0.1:6123 --slots 4
     """
-    from tailrace_core import options, rpc
+    from tailrace_core import home, options, rpc
     from tailrace_taskmanager.local_folders import LocalFolders
     from tailrace_taskmanager.supervisor import Supervisor
     from tailrace_taskmanager.template import Template
@@ -65,7 +65,7 @@ def taskmanager(
     if config.highly_available:
         address = None
     # On one machine, a TaskManager may well start before the JobManager has made the token.
-    token = rpc.cluster_token(create=True)
+    token = home.cluster_token(create=True)
     # A slot would spend longer on importing S3's libraries than on the rest of a small recovery.
     directory = config[options.CHECKPOINTS_DIR] or config[options.HA_STORAGE_DIR] or ""
     modules = ["tailrace_core.storage.s3"] if directory.startswith(("s3://", "s3a://")) else []
@@ -79,13 +79,13 @@ async def _run_jobmanager(config: Config) -> None:
 
     from tailrace.cli.finding import local_jobmanagers_folder
     from tailrace.client.contacts import Contact
-    from tailrace_core import options, rpc
+    from tailrace_core import home, options, rpc
     from tailrace_core.config import Config
     from tailrace_jobmanager.server import JobManager
 
     # Not the working directory: jobs must resume wherever the JobManager is started next.
-    config = Config({options.JOBMANAGER_DIR.key: rpc.tailrace_home()}).merged(config)
-    server = JobManager(config, rpc.cluster_token(create=True), keeps_jobs=True)
+    config = Config({options.JOBMANAGER_DIR.key: home.tailrace_home()}).merged(config)
+    server = JobManager(config, home.cluster_token(create=True), keeps_jobs=True)
     port = await server.start()
     host = config[options.JOBMANAGER_BIND_HOST]
     contact_file = local_jobmanagers_folder() / f"jobmanager-{os.getpid()}.json"

@@ -106,7 +106,7 @@ class Session:
 
     def _connect(self, transient: bool) -> Connection:
         from tailrace.client.connection import Connection
-        from tailrace_core.rpc import cluster_token
+        from tailrace_core.home import cluster_token
 
         if self._connection is None:
             if not self.embedded:
