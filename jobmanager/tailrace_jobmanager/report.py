@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from tailrace_core.config import Config
+from tailrace_core.job_states import ENDED
 from tailrace_jobmanager.diagnosis import diagnose
 from tailrace_jobmanager.diagnosis.evidence import Circumstances, Evidence
 from tailrace_jobmanager.history import History
@@ -18,8 +19,6 @@ from tailrace_proto.checkpoint_pb2 import Manifest, StepSnapshot
 from tailrace_proto.client_pb2 import CheckpointStatus, JobState, JobStatus, Notice
 from tailrace_proto.job_pb2 import Failure, LogEntry
 from tailrace_proto.worker_pb2 import Restore, SlotMetrics
-
-ENDED = frozenset({JobState.FINISHED, JobState.STOPPED, JobState.CANCELED, JobState.FAILED})
 
 _NOTICES = 50
 _CHECKPOINTS = 100

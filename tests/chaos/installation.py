@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import grpc
 
-from tailrace.client.connection import ENDED
 from tailrace_core import rpc
+from tailrace_core.job_states import ENDED
 from tailrace_proto import client_pb2
 from tailrace_proto.client_pb2_grpc import JobsStub
 from tailrace_proto.job_pb2 import Failure

@@ -12,9 +12,10 @@ from click.core import ParameterSource
 
 from tailrace.cli import flags
 from tailrace.client import contacts
-from tailrace.client.connection import ENDED, Connection, NoSuchJob, Unreachable
+from tailrace.client.connection import Connection, NoSuchJob, Unreachable
 from tailrace_core.errors import ClusterError
 from tailrace_core.home import cluster_token, tailrace_home
+from tailrace_core.job_states import ENDED
 from tailrace_proto.client_pb2 import JobStatus, ListRequest
 
 

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tailrace.client import uncaught
-from tailrace.client.connection import ENDED, Connection, NoSuchJob, Unreachable
+from tailrace.client.connection import Connection, NoSuchJob, Unreachable
 from tailrace.client.progress import Progress
 from tailrace.client.result import JobResult, describe_end, how_to_resume, job_failed
 from tailrace_core import options
 from tailrace_core.config import Config
 from tailrace_core.errors import ClusterError, JobFailed
+from tailrace_core.job_states import ENDED
 from tailrace_proto import client_pb2
 from tailrace_proto.client_pb2 import JobStatus, SubmitRequest
 

@@ -23,7 +23,6 @@ from tailrace_proto.client_pb2 import JobRef, JobStatus
 from tailrace_proto.client_pb2_grpc import JobsStub
 from tailrace_proto.job_pb2 import LogEntries
 
-ENDED = (client_pb2.FINISHED, client_pb2.STOPPED, client_pb2.CANCELED, client_pb2.FAILED)
 QUERY_TIMEOUT_S = 15.0
 _ONE_OF_SEVERAL_TIMEOUT_S = 2.0
 _SEARCH_EVERY_S = 0.1

@@ -13,10 +13,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tailrace.client.attend import Attendant
-from tailrace.client.connection import ENDED, Connection
+from tailrace.client.connection import Connection
 from tailrace.client.result import JobResult
 from tailrace.client.session import Session
 from tailrace_core.errors import ClusterError
+from tailrace_core.job_states import ENDED
 from tailrace_core.messages import plain
 from tailrace_core.storage import absolute_url
 from tailrace_core.units import Duration, parse_duration_ms
