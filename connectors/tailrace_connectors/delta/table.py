@@ -5,10 +5,8 @@ application transactions cannot be listed, each of our versions also names all t
 """
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import quote, unquote
 
 import polars as pl
@@ -21,6 +19,7 @@ from tailrace_core import options
 from tailrace_core.config import Config
 from tailrace_core.errors import OutageError, TailraceError
 from tailrace_core.storage import Storage, local_path
+from tailrace_core.storage.local import sync_path
 from tailrace_operators.sink import Commit, Contents
 
 _WRITERS, _ONLY_OURS = "tailrace.writers", "tailrace.onlyOutput"
@@ -149,7 +148,7 @@ class Table:
             actions = map(json.loads, entry.read_text().splitlines())
             added = [self._folder / unquote(a["add"]["path"]) for a in actions if "add" in a]
             for path in (*added, *{path.parent for path in added}, entry, *entry.parents[:2]):
-                _sync(path)
+                sync_path(path)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -189,14 +188,6 @@ def _contents(table: DeltaTable) -> Contents:
         return Contents.NOTHING
     changes = (e for e in table.history() if not e.get("operation", "").startswith(_KEEP_ROWS))
     return Contents.OUTPUT if next(changes, {}).get(_ONLY_OURS) else Contents.FOREIGN
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _s3_options(config: Config) -> dict[str, str]:

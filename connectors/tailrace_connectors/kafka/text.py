@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tailrace_connectors.files.header import Header
 from tailrace_connectors.files.layout import Column, TextOptions
@@ -16,7 +15,7 @@ from tailrace_connectors.files.lines import PADDING
 from tailrace_connectors.files.text.cells import CR, LF
 from tailrace_connectors.files.text.scanner import CsvScanner, JsonScanner, Scanned
 from tailrace_connectors.kafka.decoded import Decoded, value_bounds
-from tailrace_state.jit import Array, kernel
+from tailrace_state.jit import Array, kernel, plain
 
 _EMPTY = "the message is empty. Send a null value for a tombstone."
 _NOT_ONE_ROW = (
@@ -51,9 +50,7 @@ class _Lines:
         if len(self._data) < end + PADDING:
             self._data = bytearray(2 * end + PADDING)
         text = np.frombuffer(values.buffers()[2] or b"", np.uint8)
-        _lay_out(
-            _frozen(text), _frozen(bounds), self._line_feed, np.frombuffer(self._data, np.uint8)
-        )
+        _lay_out(plain(text), plain(bounds), self._line_feed, np.frombuffer(self._data, np.uint8))
         self._data[end : end + PADDING] = bytes(PADDING)
 
         pieces = [self._scan(self._data, 0, end, count, True)]
@@ -73,12 +70,6 @@ class _Lines:
         owners = np.searchsorted(starts, found[kept])
         blank = np.setdiff1d(np.arange(count), owners).tolist()
         return Decoded(rows[kept], owners, faults | dict.fromkeys(blank, _EMPTY))
-
-
-def _frozen(array: NDArray[np.generic]) -> NDArray[np.generic]:
-    """Arrow's buffers may or may not be writable, and the kernel would compile for each case."""
-    array.flags.writeable = False
-    return array
 
 
 class JsonDecoder(_Lines):

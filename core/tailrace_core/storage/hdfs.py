@@ -104,7 +104,7 @@ class HdfsDriver(Driver):
         def run() -> None:
             try:
                 outcome.set_result(call(*arguments))
-            except Exception as error:
+            except Exception as error:  # Not a panic: that times out, and gets a new client.
                 outcome.set_exception(error)
 
         threading.Thread(target=run, name="hdfs", daemon=True).start()

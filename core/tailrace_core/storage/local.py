@@ -72,7 +72,7 @@ class LocalDriver(Driver):
         _make_folder(os.path.dirname(target))
         os.replace(source, target)
         for folder in dict.fromkeys(map(os.path.dirname, (target, source))):
-            _sync_folder(folder)
+            sync_path(folder)
 
     def delete(self, paths: Sequence[str]) -> None:
         for path in paths:
@@ -108,7 +108,7 @@ def link(source: str | os.PathLike[str], path: str) -> bool:
 def sync(file: BinaryIO, path: str) -> None:
     file.flush()
     os.fsync(file.fileno())
-    _sync_folder(os.path.dirname(path))
+    sync_path(os.path.dirname(path))
 
 
 def _make_folder(folder: str) -> None:
@@ -117,11 +117,12 @@ def _make_folder(folder: str) -> None:
     parent = os.path.dirname(folder)
     _make_folder(parent)
     os.makedirs(folder, exist_ok=True)
-    _sync_folder(parent)
+    sync_path(parent)
 
 
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def sync_path(path: str | os.PathLike[str]) -> None:
+    """Sync a file's contents, or a folder's entries."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
