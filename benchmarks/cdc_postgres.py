@@ -1,10 +1,10 @@
 """PostgreSQL's case for `benchmarks.cdc`."""
 
 import time
+from contextlib import nullcontext
 
 from tailrace_connectors.postgres.messages import Messages
-from tailrace_connectors.postgres.pacing import Pacing, narrow_window
-from tailrace_connectors.postgres.pgoutput import written_s
+from tailrace_connectors.postgres.pacing import Pacing, narrow_window, receive_paced
 from tailrace_connectors.postgres.source import PostgresCDC
 from tailrace_connectors.postgres.tables import parse_lsn
 from tests.support.servers.postgres import PASSWORD, Postgres
@@ -58,15 +58,9 @@ class Case:
             started, pacing, reached = time.monotonic(), Pacing(), 0
             messages = Messages(session, f"START_REPLICATION SLOT drain LOGICAL 0/0 ({options})")
             while reached < end:
-                time.sleep(max(pacing.due - time.monotonic(), 0))
                 messages.wait(1)
-                began = time.monotonic()
-                if messages.receive(1 << 17):
-                    first, size = messages.offsets[messages.count - 1 : messages.count + 1]
-                    last = messages.data[first:size]
+                if receive_paced(messages, 1 << 17, pacing, nullcontext()):
+                    last = messages.data[messages.offsets[messages.count - 1] :]
                     reached = int.from_bytes(last[1:9].tobytes(), "big")
-                    if not messages.full:
-                        mean_bytes = size / messages.count
-                        pacing.note_read(began, time.monotonic(), written_s(last), mean_bytes)
                     messages.consume(messages.count)
             return time.monotonic() - started

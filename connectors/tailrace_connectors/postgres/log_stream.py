@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from tailrace_connectors.postgres.connection import identifier, literal
 from tailrace_connectors.postgres.messages import Messages
-from tailrace_connectors.postgres.pacing import Pacing, narrow_window
-from tailrace_connectors.postgres.pgoutput import status_update, written_s
+from tailrace_connectors.postgres.pacing import Pacing, narrow_window, receive_paced
+from tailrace_connectors.postgres.pgoutput import status_update
 from tailrace_connectors.postgres.slot import Slot
 from tailrace_connectors.postgres.tables import show_lsn
 from tailrace_core.errors import OutageError
@@ -75,16 +75,9 @@ class LogStream:
     def _receive(self, most: int) -> None:
         if self._failure is not None:
             raise self._failure
-        time.sleep(max(self._pacing.due - time.monotonic(), 0))
-        messages, began = self.messages, time.monotonic()
-        with self._lock:
-            received = messages.receive(most)
-        if messages.ended:
+        receive_paced(self.messages, most, self._pacing, self._lock)
+        if self.messages.ended:
             raise OutageError(f"{self._source.dsn.location} ended its log: it is shutting down.")
-        if received and not messages.full:
-            start, end = messages.offsets[messages.count - 1 : messages.count + 1]
-            written = written_s(messages.data[start:end])
-            self._pacing.note_read(began, time.monotonic(), written, end / messages.count)
 
     def _send_status(self, flushed: int = 0) -> None:
         # A server that is shutting down waits until all that it sent is flushed, or, if a status

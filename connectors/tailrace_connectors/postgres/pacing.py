@@ -12,8 +12,11 @@ import math
 import os
 import socket
 import time
+from contextlib import AbstractContextManager
 
 from tailrace_connectors.postgres.connection import Session
+from tailrace_connectors.postgres.messages import Messages
+from tailrace_connectors.postgres.pgoutput import written_s
 
 # Linux doubles it. A window of under two segments stalls, and on loopback one has 64 kB.
 _BUFFER_BYTES = 128 << 10
@@ -56,3 +59,18 @@ class Pacing:
         self._least_age, self._ended = min(self._least_age + drift, ended - written), ended
         if began - written < self._least_age + _FRESH_S:
             self.due = ended + min(_QUEUE_BYTES / mean_bytes * _MESSAGE_S, _LONGEST_PAUSE_S)
+
+
+def receive_paced(
+    messages: Messages, most: int, pacing: Pacing, lock: AbstractContextManager[object]
+) -> bool:
+    """`messages.receive`, once it is due. The connection's `lock` is not held during the pause."""
+    time.sleep(max(pacing.due - time.monotonic(), 0))
+    began = time.monotonic()
+    with lock:
+        received = messages.receive(most)
+    if received and not messages.full:
+        start, end = messages.offsets[messages.count - 1 : messages.count + 1]
+        written = written_s(messages.data[start:end])
+        pacing.note_read(began, time.monotonic(), written, end / messages.count)
+    return received
