@@ -16,6 +16,7 @@ from pathlib import Path
 import click
 import duckdb
 
+from benchmarks.home import HOME
 from tests.support.cluster import Shell
 from tests.support.servers.install import ensure_installed, from_maven
 
@@ -114,7 +115,7 @@ class Debezium(Engine):
 
 def install_debezium(connector):
     """Returns the class path."""
-    home = HERE.parent / ".bench" / f"{connector}-{DEBEZIUM}"
+    home = HOME / f"{connector}-{DEBEZIUM}"
     classes = f"{home}{os.pathsep}{home}/jars/*"
     if not (home / "DebeziumToFile.class").exists():
         home.mkdir(parents=True, exist_ok=True)

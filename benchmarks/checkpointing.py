@@ -9,18 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.generate import DataSet
+from benchmarks.generate import STANDARD, DataSet
+from benchmarks.home import HOME, ROOT
 from benchmarks.measure import Measurement, folder_bytes, measure
 from benchmarks.oracle import check
-from benchmarks.trial import ROOT, job_environment
+from benchmarks.trial import job_environment
 
-HOME = ROOT / ".bench"
-DATA = DataSet(10_000_000, 100_000, 2, "uniform")
 ROUNDS = 7
 
 
 def run(
-    workload: str, folder: Path, *flags: str, data: DataSet = DATA, timeout_s: float = 900
+    workload: str, folder: Path, *flags: str, data: DataSet = STANDARD, timeout_s: float = 900
 ) -> Measurement:
     """A run that is still going after `timeout_s` is killed."""
     inputs, state = data.folder(HOME / "data"), folder / "state"

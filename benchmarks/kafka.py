@@ -22,17 +22,15 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
 from benchmarks import engines
-from benchmarks.generate import DataSet
+from benchmarks.generate import STANDARD
+from benchmarks.home import HOME, ROOT
 from benchmarks.job import PARALLELISM
 from benchmarks.kafka_jobs import latency
 from benchmarks.measure import descendants_cpu_s, machine_cpu_s
 from benchmarks.oracle import check
-from benchmarks.trial import ROOT
 from tests.support.servers.install import ensure_installed, from_maven, why_missing
 from tests.support.servers.kafka import Kafka
 
-HOME = ROOT / ".bench"
-LOG = DataSet(10_000_000, 100_000, 2, "uniform")
 PARTITIONS = 4
 TINY_ROWS = 1000
 # As Kafka's own start script has them. The tests' collector stops a broker for 50 ms at a time.
@@ -121,7 +119,7 @@ class Bench:
         """The log's first rows, in Kafka and for the oracle; and how many messages that makes."""
         if (rows, for_quix) in self._inputs:
             return self._inputs[rows, for_quix]
-        log = pl.scan_csv(LOG.folder(HOME / "data") / "events_csv/*.csv")
+        log = pl.scan_csv(STANDARD.folder(HOME / "data") / "events_csv/*.csv")
         events = log.filter(pl.col("event_id") < rows).sort("event_id").collect()
         data = self._folder / f"input-{len(self._inputs)}"
         (data / "events_csv").mkdir(parents=True)
@@ -156,7 +154,7 @@ class Bench:
 
 
 @click.command()
-@click.option("--rows", default=LOG.rows, type=click.IntRange(100_000, LOG.rows))
+@click.option("--rows", default=STANDARD.rows, type=click.IntRange(100_000, STANDARD.rows))
 @click.option("--only", multiple=True, type=click.Choice([*ENTRANTS, "latency"]))
 @click.option("--seconds", default=15.0, help="How long latency is measured for.")
 def main(rows: int, only: tuple[str, ...], seconds: float) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+from benchmarks.home import made_once
 from benchmarks.job import EMIT_EVERY, EUR_RATE, JOIN_MS, SAMPLE_EVERY, WINDOW_MS
 
 COLUMNS = {
@@ -89,10 +90,7 @@ def check(workload: str, data: Path, out: Path) -> Verdict:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
         db.sql("SET enable_progress_bar = false")
         answer = data / f"answer-{zlib.crc32(batch.encode()):08x}.parquet"
-        if not answer.exists():
-            partial = answer.with_suffix(".partial")
-            db.sql(batch).write_parquet(str(partial))
-            partial.rename(answer)
+        made_once(answer, lambda partial: db.sql(batch).write_parquet(str(partial)))
         db.sql(f"CREATE TABLE tally AS SELECT *, -1 AS diff FROM read_parquet({quoted(answer)})")
         expected = len(db.table("tally"))
         for path in output_files(out):

@@ -3,13 +3,13 @@
 Invariant: a shape differs from `plain` in one respect, so that its cost can be put down to that.
 """
 
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
 
 from benchmarks.generate import SPAN_MS, START_MS
+from benchmarks.home import made_once
 from benchmarks.job import EMIT_EVERY
 from benchmarks.oracle import quoted
 
@@ -32,14 +32,7 @@ class Shape:
 
     def folder(self, parent: Path, name: str, rows: int) -> Path:
         """Its files, which are written on first use."""
-        folder = parent / f"shape-{name}-{rows}"
-        if not folder.exists():
-            partial = parent / f"partial-{name}"
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            self._write(partial, rows)
-            partial.rename(folder)
-        return folder
+        return made_once(parent / f"shape-{name}-{rows}", lambda folder: self._write(folder, rows))
 
     def answer(self, job: str, rows: int) -> str:
         key, events = ", ".join(self.key), self._events(rows, f"range({rows})")
@@ -61,6 +54,7 @@ class Shape:
         return f"SELECT {', '.join(filter(None, columns))} FROM {numbers} AS numbers(i)"
 
     def _write(self, folder: Path, rows: int) -> None:
+        folder.mkdir()
         files = min(self.files, rows // 100)
         for n in range(files):
             # A few files cover the same time, as a topic's partitions do; many follow one another.

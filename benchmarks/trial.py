@@ -13,12 +13,12 @@ import duckdb
 
 from benchmarks.engines import ENGINES
 from benchmarks.generate import DataSet
+from benchmarks.home import ROOT
 from benchmarks.job import MAX_DELAY_S, PARALLELISM, STANDARD_WORKLOADS
 from benchmarks.lineup import Entrant
 from benchmarks.measure import Measurement, measure
 from benchmarks.oracle import check
 
-ROOT = Path(__file__).resolve().parent.parent
 LOCAL_ONLY = {"AWS_EC2_METADATA_DISABLED": "true", "SPARK_LOCAL_IP": "127.0.0.1"}
 # Flink and Spark read files one after another, so with more files than readers a short delay
 # drops rows. This one is longer than the data's whole span.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+from benchmarks.home import made_once
 from benchmarks.nexmark.events import SIDE_KEYS, files
 from benchmarks.oracle import Verdict, output_files, quoted
 
@@ -193,10 +194,7 @@ def check(query: str, data: Path, out: Path, header: bool) -> Verdict:
 def _kept(db: duckdb.DuckDBPyConnection, data: Path, sql: str) -> str:
     """The result of `sql`, computed once for each version of DuckDB and its hash function."""
     path = data / f"answer-{zlib.crc32(f'{duckdb.__version__} {sql}'.encode()):08x}.parquet"
-    if not path.exists():
-        partial = path.with_suffix(".partial")
-        db.sql(sql).write_parquet(str(partial))
-        partial.rename(path)
+    made_once(path, lambda partial: db.sql(sql).write_parquet(str(partial)))
     return f"read_parquet({quoted(path)})"
 
 

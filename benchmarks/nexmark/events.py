@@ -3,19 +3,18 @@
 Invariant: a table's folder exists only once it is complete, and its rows are in order of time.
 """
 
-import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from benchmarks.generate import write
+from benchmarks.generate import Ints, write
+from benchmarks.home import made_once
 from benchmarks.job import PARALLELISM
 
-Ints = NDArray[np.int64]
 Random = np.random.Generator
 
 # Each table's columns. Those in TEXT are strings; the rest are integers, times in epoch ms.
@@ -179,13 +178,13 @@ def generate(parent: Path, events: int, tables: tuple[str, ...]) -> Path:
     """The folder with these tables of that many events. Each is written at its first use."""
     folder = parent / f"nexmark-{events}-events"
     for name in tables:
-        if not (folder / name).exists():
-            columns = MAKERS[name](np.random.default_rng(list(MAKERS).index(name)), events)
-            partial = folder / "partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            write(pa.table(columns, COLUMNS[name]), partial, "rows", PARALLELISM, ("csv", "bare"))
-            partial.rename(folder / name)
+        made_once(folder / name, partial(write_table, name, events))
     return folder
+
+
+def write_table(name: str, events: int, folder: Path) -> None:
+    columns = MAKERS[name](np.random.default_rng(list(MAKERS).index(name)), events)
+    write(pa.table(columns, COLUMNS[name]), folder, "rows", PARALLELISM, ("csv", "bare"))
 
 
 def files(data: Path, table: str, header: bool = True) -> Path:
