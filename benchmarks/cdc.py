@@ -17,8 +17,9 @@ import click
 import duckdb
 
 from benchmarks.home import HOME
+from benchmarks.servers import running
 from tests.support.cluster import Shell
-from tests.support.servers.install import ensure_installed, from_maven
+from tests.support.servers.install import from_maven
 
 DEBEZIUM = "3.8.0.Final"
 HERE = Path(__file__).parent
@@ -166,18 +167,11 @@ def compare(case, engines, rows, changes):
 def main(database, rows, changes, overrides):
     TUNING.update(pair.split("=", 1) for pair in overrides)
     kind = import_module(f"benchmarks.cdc_{database}").Case
-    ensure_installed(kind.server)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        server = kind.server(folder)
-        try:
-            server.start()
-            case = kind(server.new_database())
-            ours, rival = Tailrace(folder / "tailrace", case), Debezium(folder / "debezium", case)
-            with ours.shell, rival.shell:
-                compare(case, [ours, rival], rows, changes)
-        finally:
-            server.stop()
+    with tempfile.TemporaryDirectory() as name, running(kind.server, Path(name)) as server:
+        case = kind(server.new_database())
+        ours, rival = Tailrace(Path(name, "tailrace"), case), Debezium(Path(name, "debezium"), case)
+        with ours.shell, rival.shell:
+            compare(case, [ours, rival], rows, changes)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from pathlib import Path
 import click
 import numpy as np
 
+from benchmarks.servers import running
 from tests.postgres.shop import EXAMPLES, rows_if_any
 from tests.support.cluster import Shell, wait_until
 from tests.support.servers import Postgres
-from tests.support.servers.install import ensure_installed
 
 TRANSACTIONS_PER_S = 500
 WARM_UP_S = 3
@@ -52,13 +52,9 @@ def measure(source, target, count):
 @click.command(help=__doc__)
 @click.option("--seconds", default=60)
 def main(seconds):
-    ensure_installed(Postgres)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = [Postgres(folder, fsync="on") for _ in range(2)]
-        for server in servers:
-            stack.callback(server.stop)
-            server.start()
+        servers = [stack.enter_context(running(Postgres, folder, fsync="on")) for _ in range(2)]
         source, target = (server.new_database() for server in servers)
         source.run("""CREATE TABLE t (id int PRIMARY KEY, n int, note text);
             INSERT INTO t SELECT i, 0, '' FROM generate_series(0, 4) i""")

@@ -28,7 +28,8 @@ from benchmarks.job import PARALLELISM
 from benchmarks.kafka_jobs import latency
 from benchmarks.measure import descendants_cpu_s, machine_cpu_s
 from benchmarks.oracle import check
-from tests.support.servers.install import ensure_installed, from_maven, why_missing
+from benchmarks.servers import running
+from tests.support.servers.install import from_maven
 from tests.support.servers.kafka import Kafka
 
 PARTITIONS = 4
@@ -158,18 +159,10 @@ class Bench:
 @click.option("--only", multiple=True, type=click.Choice([*ENTRANTS, "latency"]))
 @click.option("--seconds", default=15.0, help="How long latency is measured for.")
 def main(rows: int, only: tuple[str, ...], seconds: float) -> None:
-    ensure_installed(Kafka)
-    if reason := why_missing(Kafka):
-        raise click.ClickException(reason)
     HOME.mkdir(exist_ok=True)
     began = time.monotonic()
-    with TemporaryDirectory(dir=HOME) as folder:
-        kafka = Kafka(Path(folder), BROKER_JVM)
-        try:
-            kafka.start()
-            report(Bench(kafka, Path(folder)), rows, only or (*ENTRANTS, "latency"), seconds)
-        finally:
-            kafka.stop()
+    with TemporaryDirectory(dir=HOME) as folder, running(Kafka, Path(folder), BROKER_JVM) as kafka:
+        report(Bench(kafka, Path(folder)), rows, only or (*ENTRANTS, "latency"), seconds)
     print(f"\nAll this took {time.monotonic() - began:.0f} s.")
 
 

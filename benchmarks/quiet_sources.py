@@ -17,8 +17,8 @@ import psutil
 from confluent_kafka import Producer
 
 from benchmarks.job import PARALLELISM
+from benchmarks.servers import running
 from tests.support.cluster import Shell, wait_until
-from tests.support.servers.install import ensure_installed
 from tests.support.servers.kafka import Kafka
 
 JOB = f"""
@@ -89,10 +89,7 @@ def main(source: str, files: int, settle: float, seconds: float) -> None:
             os.sync()
             report(shell, [source, str(folder)], files, settle, seconds)
             return
-        ensure_installed(Kafka)
-        kafka = Kafka(folder)
-        try:
-            kafka.start()
+        with running(Kafka, folder) as kafka:
             topic = kafka.new_topic(_PARTITIONS)
             settings = {"bootstrap.servers": kafka.brokers, "enable.idempotence": True}
             producer = Producer(settings | {"log_level": 3})
@@ -100,8 +97,6 @@ def main(source: str, files: int, settle: float, seconds: float) -> None:
                 producer.produce(topic, json.dumps({"n": number}), partition=number)
             producer.flush()
             report(shell, [source, kafka.brokers, topic], _PARTITIONS, settle, seconds)
-        finally:
-            kafka.stop()
 
 
 if __name__ == "__main__":

@@ -6,20 +6,18 @@ shuffle. All settings are the defaults but the lease. Each job's output is check
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
+from benchmarks.servers import running
 from tests.support import workload
 from tests.support.cluster import Shell, wait_until
 from tests.support.configured_cluster import ConfiguredCluster, frozen
 from tests.support.servers import Kubernetes, ZooKeeper
-from tests.support.servers.install import ensure_installed, why_missing
 
 PARALLELISM = 2
 JOB = f"""
@@ -150,20 +148,6 @@ def leaders(folder, kind, runs, lease_s, figures):
                 seconds = trial.seconds_after(lambda: None)
             figures[f"Frozen leader on {name} (lease {lease_s} s), s"].append(seconds)
             trial.finish()
-
-
-@contextmanager
-def running(kind, folder):
-    ensure_installed(kind)
-    if reason := why_missing(kind):
-        sys.exit(reason)
-    folder.mkdir(parents=True)
-    server = kind(folder)
-    try:
-        server.start()
-        yield server
-    finally:
-        server.stop()
 
 
 def main():
