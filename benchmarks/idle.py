@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from itertools import product
 
-from benchmarks.measure import shell_cpu_s
+from benchmarks.measure import core_shares
 from benchmarks.report import table
 from tests.support.cluster import Cluster, Shell
 
@@ -54,11 +54,9 @@ def main() -> None:
             # Together they leave the machine mostly idle, so they can share the wait.
             shells = [start(stack, source, place, backend, each) for each in ("10s", "1s")]
             time.sleep(SETTLE_S)
-            before = [shell_cpu_s(shell) for shell in shells]
-            time.sleep(SECONDS)
-            spent = [shell_cpu_s(shell) - was for shell, was in zip(shells, before, strict=True)]
+            shares = core_shares(shells, SECONDS)
             assert all(shell.status("quiet")["restarts"] == 0 for shell in shells)
-        rows.append([source, place, *(f"{cpu_s / SECONDS:.1%}" for cpu_s in spent)])
+        rows.append([source, place, *(f"{share:.1%}" for share in shares)])
     print(table(["Input", "Run", "Share of a core", "With a checkpoint each second"], rows))
 
 

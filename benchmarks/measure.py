@@ -11,7 +11,7 @@ import resource
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,6 +88,13 @@ def descendants_cpu_s() -> float:
 def shell_cpu_s(shell: Shell) -> float:
     """The CPU time so far of a shell's processes, and of all the children that have ended."""
     return descendants_cpu_s() + sum(sum(p.cpu_times()[:4]) for p in shell.processes())
+
+
+def core_shares(shells: Sequence[Shell], seconds: float) -> list[float]:
+    """The share of one core that each shell's processes take over the next `seconds`."""
+    before = [shell_cpu_s(shell) for shell in shells]
+    time.sleep(seconds)
+    return [(shell_cpu_s(shell) - was) / seconds for shell, was in zip(shells, before, strict=True)]
 
 
 def end_descendants() -> None:

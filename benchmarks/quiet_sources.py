@@ -17,6 +17,8 @@ import psutil
 from confluent_kafka import Producer
 
 from benchmarks.job import PARALLELISM
+from benchmarks.measure import core_shares
+from benchmarks.report import table
 from benchmarks.servers import running
 from tests.support.cluster import Shell, wait_until
 from tests.support.servers.kafka import Kafka
@@ -53,26 +55,25 @@ def report(shell: Shell, arguments: list[str], rows: int, settle_s: float, secon
         return len(written()) >= rows
 
     wait_until(has_read_all, timeout=_PATIENCE_S)
-    read_s, processes = time.monotonic() - began, shell.processes()
-    read_cpu_s = _cpu_s(processes)
+    read_s = time.monotonic() - began
+    read_cpu_s = sum(sum(process.cpu_times()[:2]) for process in shell.processes())
     time.sleep(settle_s)
-    before_s = _cpu_s(processes)
-    time.sleep(seconds)
-    idle = (_cpu_s(processes) - before_s) / seconds
+    [idle] = core_shares([shell], seconds)
     checkpoint = shell.status("idle")["last_checkpoint"]["full_bytes"]
     resident = max(psutil.Process(pid).memory_info().rss for pid in shell.slot_pids("idle"))
     job.send_signal(signal.SIGINT)
     job.wait()
     if written().sort().to_list() != list(range(rows)):
         raise click.ClickException("Rows were lost or repeated.")
-    print("| Rows | All written after | CPU until then | Checkpoint | Largest slot | Idle CPU |")
-    print("|" + " ---: |" * 6)
-    sizes = f"{checkpoint:,} B | {resident >> 20} MiB"
-    print(f"| {rows:,} | {read_s:.0f} s | {read_cpu_s:.0f} s | {sizes} | {idle:.2%} |")
-
-
-def _cpu_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+    figures = {
+        "Rows": f"{rows:,}",
+        "All written after": f"{read_s:.0f} s",
+        "CPU until then": f"{read_cpu_s:.0f} s",
+        "Checkpoint": f"{checkpoint:,} B",
+        "Largest slot": f"{resident >> 20} MiB",
+        "Idle CPU": f"{idle:.2%}",
+    }
+    print(table(list(figures), [list(figures.values())]))
 
 
 @click.command()

@@ -60,6 +60,10 @@ def megabytes(size: int) -> str:
     return f"{size >> 20:,} MB"
 
 
+def noise_mark(other_cpu_s: float, wall_s: float) -> str:
+    return " (noisy)" if other_cpu_s > max(NOISY_S, NOISY_SHARE * wall_s) else ""
+
+
 def speed(result: Result) -> str:
     return f"{result.rows_per_s:,.0f}" if result.rows_per_s else "-"
 
@@ -68,7 +72,7 @@ def result_row(result: Result) -> list[str]:
     figures = ["-"] * 5
     if result.runs:
         run = result.median_run
-        noisy = " (noisy)" if run.other_cpu_s > max(NOISY_S, NOISY_SHARE * run.wall_s) else ""
+        noisy = noise_mark(run.other_cpu_s, run.wall_s)
         figures = [
             f"{run.wall_s:.2f} s",
             f"{result.startup_s:.2f} s",

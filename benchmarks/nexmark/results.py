@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks.nexmark.queries import QUERIES
-from benchmarks.report import NOISY_S, NOISY_SHARE, table
+from benchmarks.report import noise_mark, table
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def cells(runs: list[Run]) -> list[str]:
     speed = events_per_s(runs)
     problem = next((f"WRONG: {run.problem}" for run in runs if run.problem), "too short")
     other_cpu_s, seconds = median(r.other_cpu_s for r in runs), median(r.seconds for r in runs)
-    noisy = " (noisy)" * (other_cpu_s > max(NOISY_S, NOISY_SHARE * seconds))
+    noisy = noise_mark(other_cpu_s, seconds)
     return [
         f"{speed:,.0f}{noisy}" if speed else problem,
         f"{seconds:.2f} - {median(run.startup_s for run in runs):.2f} s",
