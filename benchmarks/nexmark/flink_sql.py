@@ -1,6 +1,6 @@
 """The queries in Flink SQL, in the shapes that the benchmark publishes, and their settings.
 
-The benchmark lists q6 as one that Flink cannot run (FLINK-19059).
+The benchmark lists q6 as one that Flink cannot run.
 """
 
 from pathlib import Path
