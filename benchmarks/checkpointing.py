@@ -16,18 +16,25 @@ from benchmarks.oracle import check
 from benchmarks.trial import job_environment
 
 ROUNDS = 7
+TIMEOUT_S = 900
 
 
 def run(
-    workload: str, folder: Path, *flags: str, data: DataSet = STANDARD, timeout_s: float = 900
+    workload: str,
+    folder: Path,
+    *flags: str,
+    data: DataSet = STANDARD,
+    kill_after_s: float | None = None,
 ) -> Measurement:
-    """A run that is still going after `timeout_s` is killed."""
+    """Its output is checked, unless it is still going after `kill_after_s` and is killed."""
     inputs, state = data.folder(HOME / "data"), folder / "state"
     state.mkdir(exist_ok=True)
     command = [sys.executable, "-m", "tailrace", "run", *flags, ROOT / "benchmarks/tailrace_job.py"]
     command += [workload, inputs, folder / "out", state]
     env = job_environment(Path(sys.executable))
-    done = measure(list(map(str, command)), env, state, folder / "log", timeout_s)
+    done = measure(list(map(str, command)), env, state, folder / "log", kill_after_s or TIMEOUT_S)
+    if done.timed_out and not kill_after_s:
+        raise SystemExit(f"{workload} was not done in {TIMEOUT_S} s.")
     if not done.timed_out:
         verdict = check(workload, inputs, folder / "out")
         if done.exit_code or verdict.missing or verdict.unexpected:
@@ -50,7 +57,7 @@ def cost() -> None:
 
 def restore(kill_after_s: float) -> None:
     with tempfile.TemporaryDirectory(dir=HOME) as folder:
-        killed = run("hugestate", Path(folder), timeout_s=kill_after_s)
+        killed = run("hugestate", Path(folder), kill_after_s=kill_after_s)
         if not killed.timed_out:
             raise SystemExit("The job finished before it was killed. Lower --kill-after-s.")
         stored = folder_bytes(Path(folder, "state/checkpoints"))
