@@ -14,11 +14,11 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from benchmarks import report
 from benchmarks.engines import ENGINES, install
 from benchmarks.generate import DataSet
+from benchmarks.home import HOME
 from benchmarks.job import PARALLELISM, STANDARD_WORKLOADS, WORKLOADS
 from benchmarks.lineup import Entrant, entrants
-from benchmarks.trial import ROOT, Result, Track
+from benchmarks.trial import Result, Track
 
-HOME = ROOT / ".bench"
 POSITIVE = click.IntRange(min=1)
 
 

@@ -4,13 +4,15 @@ Invariant: a page that several processes share counts once, and every output equ
 """
 
 import os
+from bisect import bisect_left
 from dataclasses import replace
 
 import click
 
-from benchmarks.compare import HOME, only_comparison, say
+from benchmarks.compare import only_comparison, say
 from benchmarks.engines import ENGINES, install
-from benchmarks.generate import DataSet
+from benchmarks.generate import STANDARD
+from benchmarks.home import HOME
 from benchmarks.job import STANDARD_WORKLOADS
 from benchmarks.lineup import Entrant, entrants
 from benchmarks.measure import Measurement
@@ -19,33 +21,36 @@ from benchmarks.trial import Track, TrialFailed
 
 HEAPS = ("128m", "256m", "512m", "1g", "2g", "4g")
 AMPLE_HEAP = "8g"
-SLOWER = 1.15
-"""Runs with an ample heap differ by about this much."""
+SLOWER = 1.3
+"""Twice the noise between runs, which must not push Flink to a larger heap."""
 
 
 def smallest_heap(track: Track, workload: str, flink: Entrant) -> tuple[str, Measurement]:
     os.environ["FLINK_HEAP"] = AMPLE_HEAP
-    ample = track.checked_run(workload, flink)
-    impatient = replace(track, timeout_s=ample.wall_s * SLOWER)
-    for heap in HEAPS:
+    runs = {AMPLE_HEAP: track.checked_run(workload, flink)}
+    impatient = replace(track, timeout_s=runs[AMPLE_HEAP].wall_s * SLOWER)
+
+    def suffices(heap: str) -> bool:
         os.environ["FLINK_HEAP"] = heap
         try:
-            return heap, impatient.checked_run(workload, flink)
+            runs[heap] = impatient.checked_run(workload, flink)
         except TrialFailed as failure:
             say(f"{workload}, {flink.title}, {heap}: {failure}")
-    return AMPLE_HEAP, ample
+        return heap in runs
+
+    heap = (*HEAPS, AMPLE_HEAP)[bisect_left(HEAPS, True, key=suffices)]
+    return heap, runs[heap]
 
 
 @click.command()
 @click.option("-w", "workloads", type=click.Choice(STANDARD_WORKLOADS), multiple=True)
 def main(workloads: tuple[str, ...]) -> None:
-    """Run each workload once on Tailrace, and on Flink with ever larger heaps."""
+    """Run each workload once on Tailrace, and on Flink with several heaps."""
     engines = ("tailrace", "flink_java", "flink_sql")
     lines = []
     with only_comparison():
         interpreters = {name: install(ENGINES[name], HOME / "venvs") for name in engines}
-        data = DataSet(10_000_000, 100_000, 2, "uniform")
-        track = Track(HOME, interpreters, data, 1, 1, 900, shared_pages_once=True)
+        track = Track(HOME, interpreters, STANDARD, 1, 1, 900, shared_pages_once=True)
         for workload in workloads or STANDARD_WORKLOADS:
             ours, flink, *_ = entrants(workload, engines, everything=False)
             track.checked_run(workload, ours)  # Compiling a kernel takes memory too, once.

@@ -12,15 +12,14 @@ from typing import NamedTuple
 import click
 import duckdb
 
+from benchmarks.home import HOME, ROOT
 from benchmarks.job import PARALLELISM
 from benchmarks.measure import folder_bytes, shell_cpu_s
 from benchmarks.oracle import quoted
 from benchmarks.report import table
 from benchmarks.shape_data import SHAPES, Shape
-from benchmarks.trial import ROOT
 from tests.support.cluster import Cluster, Shell
 
-HOME = ROOT / ".bench"
 TINY_ROWS = 1_000
 
 

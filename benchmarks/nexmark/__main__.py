@@ -12,8 +12,9 @@ from pathlib import Path
 import click
 import duckdb
 
-from benchmarks.compare import HOME, POSITIVE, only_comparison, say
+from benchmarks.compare import POSITIVE, only_comparison, say
 from benchmarks.engines import ENGINES
+from benchmarks.home import HOME
 from benchmarks.measure import end_descendants
 from benchmarks.nexmark import results
 from benchmarks.nexmark.answers import ANSWERS, check
