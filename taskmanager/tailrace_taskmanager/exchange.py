@@ -25,7 +25,7 @@ from tailrace_taskmanager.wire import decode_packet, encode_packet
 _SERVICE = "tailrace.Exchange"
 _METHOD = "Send"
 _SENDER = "tailrace-sender-bin"
-# Each batch brings one of each for every peer, and a message costs the same however little is in it.
+# A batch brings one of each for every peer, and a small message costs as much as one that has all.
 _SENT_TOGETHER = (Batch, Credit, Pace, Progress)
 
 

@@ -10,7 +10,7 @@ import pytest
 from tailrace_core import rpc
 from tailrace_core.errors import OutageError
 from tailrace_proto.worker_pb2 import SlotId
-from tailrace_taskmanager.elements import Barrier
+from tailrace_taskmanager.elements import Barrier, Credit, Pace
 from tailrace_taskmanager.exchange import Exchange
 from tailrace_taskmanager.slot_settings import SlotSettings
 from tailrace_taskmanager.template import Template
@@ -26,7 +26,9 @@ def test_any_damage_to_a_packet_is_an_outage():
             decode_packet(damaged)
 
 
-def test_a_link_between_slots_that_falls_silent_fails_the_attempt(monkeypatch):
+@pytest.fixture
+def link():
+    """Two exchanges, not yet connected, and the queues of their packets and their failures."""
     settings = SlotSettings("token", "127.0.0.1", "127.0.0.1", 2, Path(), Path(), {})
     arrived, failures = queue.SimpleQueue(), queue.SimpleQueue()
     sender, receiver = (
@@ -35,6 +37,26 @@ def test_a_link_between_slots_that_falls_silent_fails_the_attempt(monkeypatch):
         )
         for n in range(2)
     )
+    yield sender, receiver, arrived, failures
+    sender._queues[1].put(None)  # Ends the thread that waits for its next packet.
+    for exchange in (sender, receiver):
+        exchange._server.stop(None).wait()
+
+
+def test_what_goes_with_rows_shares_a_message_and_no_barrier_overtakes_it(link):
+    sender, receiver, arrived, _ = link
+    sender.connect([sender.address, receiver.address])
+    sender.send(1, [(0, Credit(1, 5))])
+    sender.send(1, [(0, Pace(3))])
+    sender.flush()
+    assert arrived.get(timeout=60) == [(0, Credit(1, 5)), (0, Pace(3))]
+    sender.send(1, [(0, Pace(4))])
+    sender.send(1, [(0, Barrier(7))])
+    assert arrived.get(timeout=60) == [(0, Pace(4)), (0, Barrier(7))]
+
+
+def test_a_link_between_slots_that_falls_silent_fails_the_attempt(monkeypatch, link):
+    sender, receiver, arrived, failures = link
     # The first ping comes soon. A slow machine that answers it late only fails the link sooner.
     monkeypatch.setattr(rpc, "_PINGS", [(name, value // 20) for name, value in rpc._PINGS])
     relay = Relay(int(receiver.address.rpartition(":")[2]))
@@ -44,9 +66,6 @@ def test_a_link_between_slots_that_falls_silent_fails_the_attempt(monkeypatch):
     with relay.cut():
         failure = failures.get(timeout=60)
     relay.close()
-    sender._queues[1].put(None)  # Ends the thread that waits for its next packet.
-    for exchange in (sender, receiver):
-        exchange._server.stop(None).wait()
     assert isinstance(failure, OutageError)
     assert "lost its connection to subtask 1" in str(failure)
 
