@@ -165,7 +165,7 @@ def test_a_rename_whose_reply_is_lost_succeeds(store, monkeypatch):
 
 def test_oss_without_its_driver_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "oss2", None)
-    with pytest.raises(StorageError, match=r"pip install 'tailrace\[oss\]'"):
+    with pytest.raises(StorageError, match=r"pip install '\.\[oss\]'"):
         Storage(Config()).read("oss://bucket/file")
 
 

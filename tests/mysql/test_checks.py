@@ -127,7 +127,7 @@ assert "numba" not in sys.modules
 sys.modules["pymysql"] = None
 tr.MySQLCDC({db.dsn!r})"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'tailrace[mysql]'" in done.stderr.splitlines()[-1]
+    assert "pip install '.[mysql]'" in done.stderr.splitlines()[-1]
 
 
 def test_an_encrypted_binlog_ends_where_its_events_do():

@@ -144,5 +144,5 @@ def test_bad_arguments_are_refused_as_the_job_is_built(path, schema, message):
 
 def test_a_missing_library_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    with pytest.raises(JobBuildError, match=r"tailrace\[delta\]"):
+    with pytest.raises(JobBuildError, match=r"install .*\[delta\]"):
         tr.DeltaSink("t")

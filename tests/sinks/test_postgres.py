@@ -302,5 +302,5 @@ def test_two_sinks_for_one_table_are_refused(db):
 
 def test_a_missing_driver_gives_the_install_command(db, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(JobBuildError, match=r"tailrace\[postgres\]"):
+    with pytest.raises(JobBuildError, match=r"install .*\[postgres\]"):
         tr.PostgresSink(db.dsn, "t")

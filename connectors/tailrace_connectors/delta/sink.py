@@ -47,7 +47,9 @@ class DeltaSink(AtomicSink):
         mode: SinkMode = "error",
     ) -> None:
         if find_spec("deltalake") is None:
-            raise JobBuildError("DeltaSink needs deltalake. Run: pip install 'tailrace[delta]'")
+            raise JobBuildError(
+                "DeltaSink needs deltalake. In Tailrace's clone: pip install '.[delta]'"
+            )
         self.url = absolute_url(os.fspath(path)).rstrip("/")
         if local_path(self.url) is None and not self.url.startswith(("s3://", "s3a://")):
             raise JobBuildError(f"DeltaSink cannot write to {self.url}. Use a local path or S3.")

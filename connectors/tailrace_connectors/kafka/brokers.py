@@ -49,7 +49,7 @@ def check_topic(name: object) -> str:
 class Brokers:
     def __init__(self, brokers: str | Sequence[str], properties: Mapping[str, Any] | None) -> None:
         if find_spec("confluent_kafka") is None:
-            raise JobBuildError("Kafka needs a driver. Run: pip install 'tailrace[kafka]'")
+            raise JobBuildError("Kafka needs a driver. In Tailrace's clone: pip install '.[kafka]'")
         listed = brokers if isinstance(brokers, list | tuple) else str(brokers).split(",")
         addresses = sorted(str(address).strip() for address in listed)
         if not addresses or not all(map(_ADDRESS.fullmatch, addresses)):

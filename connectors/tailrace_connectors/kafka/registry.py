@@ -30,7 +30,7 @@ class Registry:
 
     def __init__(self, settings: object) -> None:
         if find_spec("fastavro") is None:
-            raise JobBuildError("Avro needs a library. Run: pip install 'tailrace[kafka]'")
+            raise JobBuildError("Avro needs a library. In Tailrace's clone: pip install '.[kafka]'")
         given = dict(settings) if isinstance(settings, Mapping) else {"url": settings}
         url = urlsplit(str(given.get("url")))
         credentials, _, host = url.netloc.rpartition("@")

@@ -22,7 +22,7 @@ _MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 class Dsn:
     def __init__(self, given: str | Secret) -> None:
         if find_spec("pymysql") is None:
-            raise JobBuildError("MySQL needs a driver. Run: pip install 'tailrace[mysql]'")
+            raise JobBuildError("MySQL needs a driver. In Tailrace's clone: pip install '.[mysql]'")
         self._given = given
         url = self._parse()
         _tls_arguments(url["options"])

@@ -13,7 +13,9 @@ from tailrace_core.secret import Secret, reveal
 class Dsn:
     def __init__(self, text: str | Secret) -> None:
         if find_spec("psycopg") is None:
-            raise JobBuildError("PostgreSQL needs a driver. Run: pip install 'tailrace[postgres]'")
+            raise JobBuildError(
+                "PostgreSQL needs a driver. In Tailrace's clone: pip install '.[postgres]'"
+            )
         self._text = self.location = str(text)
         parts: dict[str, str] = {}
         if not self._text.startswith("${"):

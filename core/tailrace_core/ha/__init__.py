@@ -21,5 +21,6 @@ def open_election(config: Config) -> Election:
         return KubernetesElection(config)
     except ModuleNotFoundError:
         raise ConfigError(
-            f"high-availability: {kind} needs a driver. Run: pip install 'tailrace[{kind}]'"
+            f"high-availability: {kind} needs a driver. "
+            f"In Tailrace's clone: pip install '.[{kind}]'"
         ) from None

@@ -306,7 +306,7 @@ def _remote_driver(scheme: str, host: str, config: Config) -> Driver:
         return WebHdfsDriver(root, host)
     if scheme == "oss":
         if find_spec("oss2") is None:
-            raise StorageError("oss:// needs a driver. Run: pip install 'tailrace[oss]'")
+            raise StorageError("oss:// needs a driver. In Tailrace's clone: pip install '.[oss]'")
         from tailrace_core.storage.oss import OssDriver
 
         return OssDriver(root, host, config)
