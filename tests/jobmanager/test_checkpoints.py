@@ -231,3 +231,13 @@ def test_a_probe_that_could_not_be_deleted_goes_when_the_job_ends(sim):
     sim.fails = lambda work: None
     sim.cancel(job)
     assert sim.storage.under("/c") == sim.referenced()
+
+
+def test_a_run_that_is_resumed_on_the_memory_backend_loses_the_probe_of_its_first_start(sim):
+    folder = sim.cluster.jobs[sim.run(checkpoints=1)].plan.folder
+    sim.storage.write(folder.probe_url, b"")  # As if its JobManager died before deleting it.
+    sim.restart_jobmanager()
+    sim.join("a")
+    sim.run(config=MEMORY)
+    assert sim.slots[-1].deploy.run_id == folder.run_id
+    assert folder.probe_url not in sim.storage.files
