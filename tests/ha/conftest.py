@@ -1,3 +1,5 @@
+"""A highly available cluster's settings, on ZooKeeper and on Kubernetes with the least rights."""
+
 import json
 import uuid
 

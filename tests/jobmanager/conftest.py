@@ -1,3 +1,5 @@
+"""The scripted cluster on which these tests drive the JobManager's state machines."""
+
 import pytest
 
 from tests.jobmanager.scripted import ScriptedCluster

@@ -1,3 +1,5 @@
+"""The broadcast join: rows wait for the small side, and then see it as it stands."""
+
 import numpy as np
 import polars as pl
 import pytest

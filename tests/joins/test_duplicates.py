@@ -1,3 +1,5 @@
+"""`drop_duplicates`: the first or last row of each key, for ever or for a TTL."""
+
 import polars as pl
 import pytest
 

@@ -1,3 +1,5 @@
+"""The enrichment example, run as a user runs it."""
+
 import runpy
 import subprocess
 import sys

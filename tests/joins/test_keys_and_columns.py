@@ -1,3 +1,5 @@
+"""What all joins share: which keys match, which columns come out, and what is refused."""
+
 from datetime import datetime
 from decimal import Decimal
 

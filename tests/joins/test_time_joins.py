@@ -1,3 +1,5 @@
+"""Interval, window and as-of joins: their results, their late rows and their state's size."""
+
 from datetime import UTC, datetime
 
 import numpy as np

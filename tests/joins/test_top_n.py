@@ -1,3 +1,5 @@
+"""The running top N: its order, its ties, and how little it keeps and reads."""
+
 from datetime import date
 from decimal import Decimal
 

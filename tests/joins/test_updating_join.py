@@ -1,3 +1,5 @@
+"""The join of two changing tables, under retractions, TTLs and hot keys."""
+
 import numpy as np
 import polars as pl
 import pytest

@@ -1,3 +1,5 @@
+"""Avro messages, read and written through a schema registry."""
+
 import io
 import json
 from datetime import UTC, date, datetime, time

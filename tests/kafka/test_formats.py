@@ -1,3 +1,5 @@
+"""JSON, CSV, raw and Debezium messages: what is read, written and rejected."""
+
 import json
 from datetime import UTC, date, datetime
 

@@ -1,3 +1,5 @@
+"""KafkaSink against a real broker: each commit shows once, whoever dies or is replaced."""
+
 import signal
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""KafkaSource against a real broker: positions, partitions, event time and refusals."""
+
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import repeat

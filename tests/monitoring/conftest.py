@@ -1,3 +1,5 @@
+"""One watched cluster for these tests, whose jobs are canceled after each."""
+
 import pytest
 
 from tests.monitoring.watched import WatchedCluster

@@ -1,3 +1,5 @@
+"""A new database on MySQL and on MariaDB, and captures of its tables."""
+
 import pytest
 
 from tests.mysql.capture import Capture

@@ -1,3 +1,5 @@
+"""A new database, and two ways to capture its tables: as a job, or reader by reader."""
+
 from types import SimpleNamespace
 
 import pytest

@@ -1,3 +1,5 @@
+"""Drivers of the sink operator, and a new PostgreSQL database to write to."""
+
 import pytest
 
 from tests.sinks.driving import Driver

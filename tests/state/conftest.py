@@ -1,3 +1,5 @@
+"""The state backends of one step, closed after each test."""
+
 import pytest
 
 from tests.state.cluster import Cluster
