@@ -14,7 +14,7 @@ from tailrace_core.errors import DataError
 from tailrace_core.storage import Storage
 from tests.files.driving import save
 from tests.files.live import Live
-from tests.files.test_watch import append, ids, in_lane, settle, watch
+from tests.files.watching import append, ids, in_lane, settle, watch
 from tests.support.cluster import wait_until
 
 REPEATED = "is a file that this job has read under another name"

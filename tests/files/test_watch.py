@@ -26,33 +26,8 @@ from tailrace_core.errors import DataError, JobBuildError, RestoreError
 from tailrace_core.storage import Storage
 from tests.files.driving import Reading, save
 from tests.files.live import Live
+from tests.files.watching import append, ids, in_lane, settle, watch
 from tests.support.cluster import wait_until
-
-SCHEMA = {"id": pl.Int64, "note": pl.String}
-_MARKS = count()
-
-
-def watch(path, format="csv", schema=SCHEMA, **options):
-    return tr.FileSource(path, format, schema, watch="1ms", **options)
-
-
-def append(path, content):
-    with path.open("ab") as file:
-        file.write(content if isinstance(content, bytes) else content.encode())
-
-
-def settle(live, folder, row="id,note\n{},mark\n", ending="csv"):
-    """The rows once all that is there now has been looked at: two more files have been read."""
-    for _ in range(2):
-        mark = -1 - next(_MARKS)
-        content = row(mark) if callable(row) else row.format(mark)
-        save(folder / ".mark", content).rename(folder / f"mark{mark}.{ending}")
-        live.until(lambda mark=mark: mark in live.rows["id"])
-    return live.rows.filter(pl.col("id") >= 0)
-
-
-def ids(frame):
-    return frame["id"].to_list()
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -228,11 +203,6 @@ def test_a_rotated_file_is_an_error_before_a_row_repeats(
         with pytest.raises(DataError, match=r"a\.csv shrank|a\.1\.csv is a file that this job"):
             live.resume(parallelism).expect(2)
         assert ids(live.rows) == [1]
-
-
-def in_lane(folder, lane, stem):
-    paths = (folder / f"{stem}{number}.csv" for number in count())
-    return next(path for path in paths if seen.name_of(str(path)) % 2 == lane)
 
 
 @pytest.mark.parametrize(("more", "is_made_again"), [("", False), ("2,b\n", False), ("", True)])

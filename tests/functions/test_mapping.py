@@ -15,7 +15,7 @@ from tailrace_core.errors import UserCodeError
 from tailrace_operators.functions.rows import to_rows
 from tailrace_operators.functions.stable_hash import stable_hash
 from tailrace_operators.progress import Progress
-from tests.functions.test_process import EVENTS, random_events
+from tests.functions.events import EVENTS, random_events
 from tests.support.scenario import Scenario, assert_same_rows
 
 PER_SECOND = "SELECT k, ts // 1000 * 1000 AS window_start, sum(v) AS v FROM ({}) GROUP BY ALL"

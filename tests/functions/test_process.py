@@ -3,29 +3,15 @@
 from dataclasses import dataclass, field
 
 import duckdb
-import numpy as np
 import polars as pl
 import pytest
 
 import tailrace as tr
+from tests.functions.events import EVENTS, random_events
 from tests.support.scenario import BACKENDS, Scenario, assert_same_rows
 
-EVENTS = {"id": pl.Int64, "k": pl.String, "v": pl.Int64, "ts": pl.Int64}
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 seeds = pytest.mark.parametrize("seed", range(3))
-
-
-def random_events(seed, rows=1500, values=40):
-    random = np.random.default_rng(seed)
-    keys = pl.Series([None, "", *(f"k{i}" for i in range(60))])
-    return pl.DataFrame(
-        {
-            "id": np.arange(rows),
-            "k": keys[np.minimum(random.zipf(1.4, rows) - 1, len(keys) - 1)],
-            "v": random.integers(0, values, rows),
-            "ts": np.arange(rows) * 3 + random.integers(-200, 200, rows),
-        }
-    )
 
 
 def check(function, schema, query, seed, backend, events=None, **how):

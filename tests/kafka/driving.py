@@ -13,6 +13,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 import tailrace as tr
 from tailrace_connectors.kafka.admin import Admin
 from tailrace_connectors.kafka.brokers import Brokers
+from tailrace_connectors.kafka.markers import MarkedTopic
 from tailrace_core.config import Config
 from tailrace_operators.batch import Batch
 from tailrace_operators.event_time import EventTime
@@ -24,6 +25,21 @@ from tests.support.cluster import wait_until
 
 _COORDINATOR_MOVING = (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE)
 CONFIG = Config()
+N = {"n": pl.Int64}
+
+
+def numbered(*bounds):
+    return [{"n": n} for n in range(*bounds)]
+
+
+def done(asked):
+    return [future.result() for future in asked.values()]
+
+
+def marked(kafka, topic):
+    target = MarkedTopic(Brokers(kafka.brokers, None), topic, 1)
+    target.prepare("run")
+    return target
 
 
 def producer(kafka, **settings):

@@ -7,9 +7,7 @@ from confluent_kafka.admin import ConfigResource, NewTopic
 
 from tailrace_connectors.kafka import admin as admin_module
 from tailrace_core.errors import RestoreError
-from tests.kafka.driving import Reading, filled, producer, send, settled
-from tests.kafka.test_sink import marked
-from tests.kafka.test_source import N, done, numbered
+from tests.kafka.driving import N, Reading, done, filled, marked, numbered, producer, send, settled
 
 
 def test_markers_are_replicated_as_their_topic_is(kafka, monkeypatch):

@@ -9,11 +9,9 @@ import polars as pl
 import pytest
 
 import tailrace as tr
-from tailrace_connectors.kafka.brokers import Brokers
 from tailrace_connectors.kafka.encoding import Messages
-from tailrace_connectors.kafka.markers import MarkedTopic
 from tailrace_core.errors import OutageError
-from tests.kafka.driving import json_rows, messages, read, settled, write
+from tests.kafka.driving import json_rows, marked, messages, read, settled, write
 from tests.support.cluster import wait_until
 
 ROWS = pl.DataFrame({"n": range(20), "name": list("abcde") * 4})
@@ -32,12 +30,6 @@ def output():
 brokers = Brokers(sys.argv[1], None)
 MarkedTopic(brokers, sys.argv[2], 1).commit("run/step", 0, 1, output())
 """
-
-
-def marked(kafka, topic):
-    target = MarkedTopic(Brokers(kafka.brokers, None), topic, 1)
-    target.prepare("run")
-    return target
 
 
 def output(*values):

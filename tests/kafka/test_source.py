@@ -16,18 +16,19 @@ from tailrace_connectors.kafka.group import Group
 from tailrace_core.errors import OutageError, RestoreError
 from tests.files.driving import save
 from tests.files.live import Live
-from tests.kafka.driving import CONFIG, Reading, committed, filled, producer, read, send
+from tests.kafka.driving import (
+    CONFIG,
+    N,
+    Reading,
+    committed,
+    done,
+    filled,
+    numbered,
+    producer,
+    read,
+    send,
+)
 from tests.support.cluster import wait_until
-
-N = {"n": pl.Int64}
-
-
-def numbered(*bounds):
-    return [{"n": n} for n in range(*bounds)]
-
-
-def done(asked):
-    return [future.result() for future in asked.values()]
 
 
 def is_committed(kafka, reading, group, topic, offset):

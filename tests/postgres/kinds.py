@@ -6,6 +6,8 @@ from decimal import Decimal
 from tailrace_connectors.postgres.column_types import INFINITE_DAYS
 
 DAY_US = 86_400_000_000
+# Random, so that it cannot be compressed and is stored apart from its row.
+BIG = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 400))"
 SETUP = """CREATE TYPE mood AS ENUM ('sad', 'so, so'); CREATE DOMAIN cents AS numeric(9, 2);
     CREATE DOMAIN price AS cents; CREATE TYPE pair AS (a int, b text)"""
 

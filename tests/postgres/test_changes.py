@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
+from tests.postgres.kinds import BIG
 from tests.support.cluster import wait_until
-
-# Random, so that it cannot be compressed and is stored apart from its row.
-BIG = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 400))"
 
 
 def test_each_change_has_its_image_position_and_transaction(db, capture):

@@ -9,7 +9,7 @@ from tailrace_connectors.postgres import attempt
 from tailrace_connectors.postgres.slot import export_snapshot
 from tailrace_core.errors import OutageError, RestoreError
 from tailrace_operators.source import Split
-from tests.postgres.test_changes import BIG
+from tests.postgres.kinds import BIG
 
 
 def test_a_crash_in_the_first_copy_keeps_finished_ranges_and_converges(db, by_hand):

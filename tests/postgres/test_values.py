@@ -12,7 +12,7 @@ from tailrace_connectors.cdc.cells import Cells
 from tailrace_connectors.postgres import pgoutput
 from tailrace_core.errors import DataError
 from tests.postgres import kinds
-from tests.postgres.test_changes import BIG
+from tests.postgres.kinds import BIG
 
 
 def test_every_kind_of_value_from_copy_and_log(db, capture):

@@ -13,6 +13,8 @@ from tailrace_operators.batch import Batch
 from tailrace_operators.operator import Context, Run
 from tailrace_operators.sink_operator import SinkOperator
 
+PAIR = {"id": pl.Int64, "v": pl.String}
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -89,3 +91,11 @@ class Driver:
 
     def spooled(self):
         return sorted((self._folder / self.run_id / "spool").rglob("*.arrow"))
+
+
+def rows(db, table="t"):
+    return db.rows(f"SELECT * FROM {table} ORDER BY 1")
+
+
+def session_of(job):
+    return job.operator._targets[0].context.shared["session"]

@@ -15,8 +15,8 @@ import tailrace as tr
 from tailrace_core.errors import DataError, RestoreError, TailraceError
 from tailrace_operators import spool, staged_rows
 from tests.sinks.delta_reader import read_delta
+from tests.sinks.driving import PAIR
 
-PAIR = {"id": pl.Int64, "v": pl.String}
 A, B, C, D = (1, "a"), (2, "b"), (3, "c"), (4, "d")
 
 

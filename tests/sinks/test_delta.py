@@ -13,8 +13,7 @@ from tailrace_connectors.delta import table as delta_table
 from tailrace_connectors.delta import writing
 from tailrace_core.errors import JobBuildError, OutageError, TailraceError
 from tests.sinks.delta_reader import read_delta
-
-PAIR = {"id": pl.Int64, "v": pl.String}
+from tests.sinks.driving import PAIR
 
 
 @pytest.mark.parametrize("hash_join_bytes", [0, writing.HASH_JOIN_BYTES])

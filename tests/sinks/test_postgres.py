@@ -11,17 +11,12 @@ import pytest
 import tailrace as tr
 from tailrace_connectors.postgres.column_types import INFINITE_DAYS
 from tailrace_core.errors import DataError, JobBuildError, OutageError, TailraceError
+from tests.sinks.driving import PAIR, rows, session_of
 from tests.support.servers.postgres import PASSWORD
-
-PAIR = {"id": pl.Int64, "v": pl.String}
 
 
 def sink(db, table="t", schema=PAIR, key="id", **options):
     return tr.PostgresSink(db.dsn, table, key=key, **options), schema
-
-
-def rows(db, table="t"):
-    return db.rows(f"SELECT * FROM {table} ORDER BY 1")
 
 
 def test_polars_types_arrive_unchanged(db, drive):
@@ -260,7 +255,7 @@ def test_a_frozen_attempt_does_not_hold_up_the_next(db, drive):
     job = drive(sink(db))
     job.write([(1, "a")]).commit()
     job.write([(2, "b")]).checkpoint()
-    frozen = job.operator._targets[0].context.shared["session"]
+    frozen = session_of(job)
     frozen.run("BEGIN; UPDATE tailrace_commits SET checkpoint = 2")
     job.restart()
     assert rows(db) == [(1, "a"), (2, "b")]

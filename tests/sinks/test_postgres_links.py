@@ -13,7 +13,7 @@ from tailrace_connectors.postgres.connection import Session
 from tailrace_connectors.postgres_sink import transaction
 from tailrace_connectors.postgres_sink.values import copy_text
 from tailrace_core.errors import OutageError
-from tests.sinks.test_postgres import PAIR, rows
+from tests.sinks.driving import PAIR, rows, session_of
 from tests.support.cluster import wait_until
 from tests.support.relay import Relay
 from tests.support.servers.postgres import PASSWORD
@@ -53,10 +53,6 @@ def relay(postgres):
 def through(relay, db):
     dsn = db.server.dsn(db.name, port=relay.address.rpartition(":")[2])
     return tr.PostgresSink(dsn, "t", key="id"), PAIR
-
-
-def session_of(job):
-    return job.operator._targets[0].context.shared["session"]
 
 
 @pytest.fixture
