@@ -48,12 +48,8 @@ def tailrace_home(tmp_path_factory, monkeypatch):
 def _serve(kind, tmp_path_factory):
     if reason := why_missing(kind):
         pytest.skip(reason)
-    server = kind(tmp_path_factory.mktemp(kind.name))
-    try:
-        server.start()
+    with kind(tmp_path_factory.mktemp(kind.name)) as server:
         yield server
-    finally:
-        server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -33,12 +33,8 @@ def test_every_read_of_the_target_balances_and_it_ends_equal(db, cluster, tmp_pa
                 link.commit()
                 time.sleep(0.005)
 
-    target = Postgres(tmp_path)
-    try:
-        target.start()
+    with Postgres(tmp_path) as target:
         run_chaos(
             cluster, "MySQLCDC", db, target.new_database(), traffic, rounds, seed=db.server.name
         )
-    finally:
-        target.stop()
     cluster.run("cancel", "bank")

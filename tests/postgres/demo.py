@@ -30,17 +30,16 @@ def main(seconds=20):
     ensure_installed(Postgres)
     if reason := why_missing(Postgres):
         sys.exit(reason)
-    with tempfile.TemporaryDirectory() as folder, Shell(Path(folder, "job")) as shell:
-        server = Postgres(Path(folder))
-        try:
-            server.start()
-            source, target = server.new_database(), server.new_database()
-            source.run(shop.TABLES)
-            print("examples/cdc_revenue.py keeps this table of revenue (and orders) up to date:")
-            job = shell.start("run", shop.EXAMPLES / "cdc_revenue.py", source.dsn, target.dsn)
-            show(source, target, job, seconds)
-        finally:
-            server.stop()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Shell(Path(folder, "job")) as shell,
+        Postgres(Path(folder)) as server,
+    ):
+        source, target = server.new_database(), server.new_database()
+        source.run(shop.TABLES)
+        print("examples/cdc_revenue.py keeps this table of revenue (and orders) up to date:")
+        job = shell.start("run", shop.EXAMPLES / "cdc_revenue.py", source.dsn, target.dsn)
+        show(source, target, job, seconds)
 
 
 if __name__ == "__main__":

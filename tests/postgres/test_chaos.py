@@ -16,11 +16,7 @@ def test_every_read_of_the_target_balances_and_it_ends_equal(
     def traffic():
         subprocess.run([*pgbench, "-n", "-c", "2", "-T", "1", "-R", "200"], capture_output=True)
 
-    other = Postgres(tmp_path)
-    try:
-        other.start()
+    with Postgres(tmp_path) as other:
         target = other.new_database()
         run_chaos(cluster, "PostgresCDC", db, target, traffic, rounds, seed=rounds)
-    finally:
-        other.stop()
     cluster.run("cancel", "bank")

@@ -50,13 +50,11 @@ def test_each_missing_right_is_named(db, capture):
 
 
 def test_a_server_without_logical_decoding(postgres, tmp_path):
-    server = Postgres(tmp_path, wal_level="replica")
-    try:
-        server.start()
-        with pytest.raises(JobBuildError, match="ALTER SYSTEM SET wal_level = logical"):
-            build(server.dsn())
-    finally:
-        server.stop()
+    with (
+        Postgres(tmp_path, wal_level="replica") as server,
+        pytest.raises(JobBuildError, match="ALTER SYSTEM SET wal_level = logical"),
+    ):
+        build(server.dsn())
 
 
 def test_mistakes_are_named_and_never_repeat_the_password(db):

@@ -1,15 +1,11 @@
 """Docker Compose. It is only installed: reading a compose file needs no engine."""
 
-from tests.support.servers.install import ROOT, from_conda_forge
+from tests.support.servers.install import Installable, from_conda_forge
 
 
-class Compose:
+class Compose(Installable):
     name = "compose"
     packages = ("docker-compose",)
-
-    @classmethod
-    def home(cls):
-        return ROOT / cls.name
 
     @classmethod
     def install(cls):

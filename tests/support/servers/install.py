@@ -5,6 +5,7 @@ Invariant: a server counts as installed only once its whole installation has suc
 
 import shutil
 import subprocess
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,6 +15,21 @@ ROOT = Path(__file__).parents[3] / ".servers"
 
 class CannotInstall(Exception):
     pass
+
+
+class Installable(ABC):
+    name: str
+    packages: tuple[str, ...]
+    """What `install` fetches. A change to it installs them again."""
+
+    @classmethod
+    def home(cls):
+        return ROOT / cls.name
+
+    @classmethod
+    @abstractmethod
+    def install(cls):
+        """Fill `home()`, or raise CannotInstall."""
 
 
 def ensure_installed(server):

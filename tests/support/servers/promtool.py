@@ -2,16 +2,12 @@
 
 import subprocess
 
-from tests.support.servers.install import ROOT, from_debian
+from tests.support.servers.install import Installable, from_debian
 
 
-class Promtool:
+class Promtool(Installable):
     name = "promtool"
     packages = ("prometheus",)
-
-    @classmethod
-    def home(cls):
-        return ROOT / cls.name
 
     @classmethod
     def install(cls):

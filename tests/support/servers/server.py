@@ -9,19 +9,17 @@ import signal
 import subprocess
 import time
 import urllib.request
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from contextlib import contextmanager
 
-from tests.support.servers.install import ROOT
+from tests.support.servers.install import Installable
 
 LOOPBACK = "127.0.0.1"
 _START_TIMEOUT_S = 120
 
 
-class Server(ABC):
-    name: str
-    packages: tuple[str, ...]
-    """What `install` fetches. A change to it installs the server again."""
+class Server(Installable):
+    """As a context manager, it runs for the length of the block."""
 
     def __init__(self, folder, host=LOOPBACK):
         self.folder = folder
@@ -29,14 +27,16 @@ class Server(ABC):
         self.log = folder / "server.log"
         self._processes = []
 
-    @classmethod
-    def home(cls):
-        return ROOT / cls.name
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
 
-    @classmethod
-    @abstractmethod
-    def install(cls):
-        """Fill `home()`, or raise CannotInstall."""
+    def __exit__(self, *_):
+        self.stop()
 
     @abstractmethod
     def launch(self):
