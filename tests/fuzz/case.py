@@ -4,6 +4,7 @@ Invariant: a case depends on its target's name and its seed alone.
 """
 
 import random
+from datetime import datetime, timedelta
 from pathlib import Path
 
 _EDGE_BYTES = bytes([0, 1, 2, 3, 4, 7, 8, 9, 0x7F, 0x80, 0xFB, 0xFC, 0xFD, 0xFE, 0xFF])
@@ -37,6 +38,9 @@ class Case(random.Random):
 
     def real(self):
         return self.choice([0.0, 1.0, -2.5, self.uniform(-1, 1) * 10.0 ** self.randint(-30, 30)])
+
+    def moment(self):
+        return datetime(1970, 1, 1) + timedelta(microseconds=self.integer(56))
 
     def damage(self, data, words=()):
         """`words` are those that mean something to the parser."""

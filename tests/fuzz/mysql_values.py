@@ -108,17 +108,13 @@ def _binary(case):
     return data.ljust(4, b"\0"), packed(data), data.ljust(4, b"\0")
 
 
-def _moment(case):
-    return datetime(1970, 1, 1) + timedelta(microseconds=case.integer(56))
-
-
 def _date(case):
-    day = _moment(case).date()
+    day = case.moment().date()
     return day, (day.year << 9 | day.month << 5 | day.day).to_bytes(3, "little"), str(day)
 
 
 def _datetime(case):
-    at = _moment(case)
+    at = case.moment()
     day, clock = (at.year * 13 + at.month) << 5 | at.day, at.hour << 12 | at.minute << 6 | at.second
     return at, ((1 << 39 | day << 17 | clock) << 24 | at.microsecond).to_bytes(8), str(at)
 

@@ -1,7 +1,6 @@
 """PostgreSQL's log and COPY text, written from the protocol's description, through the readers."""
 
 import struct
-from datetime import datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -25,10 +24,6 @@ _WORDS = [*(bytes([byte]) for byte in b"BCRIUDTNKOnutb\t\\-:."), b"\\N", b"infin
 _COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
-def _moment(case):
-    return datetime(1970, 1, 1) + timedelta(microseconds=case.integer(56))
-
-
 # By type and modifier: how to make a value, and how the server prints it.
 _TYPES = {
     (23, -1): (lambda case: case.integer(32), str),
@@ -37,9 +32,9 @@ _TYPES = {
     (25, -1): (lambda case: case.text(without="\0"), str),
     (701, -1): (lambda case: case.real(), repr),
     (1700, (12 << 16) + 6): (lambda case: Decimal(case.integer(32)).scaleb(-2), str),
-    (1082, -1): (lambda case: _moment(case).date(), str),
-    (1083, -1): (lambda case: _moment(case).time(), str),
-    (1114, -1): (_moment, str),
+    (1082, -1): (lambda case: case.moment().date(), str),
+    (1083, -1): (lambda case: case.moment().time(), str),
+    (1114, -1): (lambda case: case.moment(), str),
 }
 
 

@@ -9,7 +9,7 @@ import io
 import json
 import math
 import re
-from datetime import date, datetime, timedelta
+from datetime import date
 from decimal import Decimal
 from unittest.mock import patch
 
@@ -29,10 +29,6 @@ _JSON_WORDS = [
 _TRUTH = {True: ("true", "t", "1", "yes"), False: ("false", "f", "0", "no")}
 
 
-def _moment(case):
-    return datetime(1970, 1, 1) + timedelta(microseconds=case.integer(56))
-
-
 _SCALARS = {
     pl.String(): lambda case: case.text(),
     pl.Int8(): lambda case: case.integer(8),
@@ -42,9 +38,9 @@ _SCALARS = {
     pl.Float64(): lambda case: case.real(),
     pl.Boolean(): lambda case: case.chance(0.5),
     pl.Decimal(12, 2): lambda case: str(Decimal(case.integer(32)).scaleb(-2)),
-    pl.Date(): lambda case: _moment(case).date().isoformat(),
-    pl.Datetime("us"): lambda case: _moment(case).isoformat(case.choice(" T")),
-    pl.Time(): lambda case: _moment(case).time().isoformat(),
+    pl.Date(): lambda case: case.moment().date().isoformat(),
+    pl.Datetime("us"): lambda case: case.moment().isoformat(case.choice(" T")),
+    pl.Time(): lambda case: case.moment().time().isoformat(),
 }
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import queue
 import threading
-import time
 from contextlib import suppress
 
 import grpc
@@ -20,14 +19,6 @@ from tests.jobmanager.model import VERSIONS, ModelSlot
 
 TOKEN = "test-token"
 DEADLINE_S = 60
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + DEADLINE_S
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return result
 
 
 class Client:

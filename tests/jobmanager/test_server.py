@@ -20,8 +20,9 @@ from tailrace_proto.client_pb2 import (
     SavepointRequest,
 )
 from tailrace_proto.job_pb2 import Versions
-from tests.jobmanager.live import TOKEN, Client, LiveJobManager, wait_until
+from tests.jobmanager.live import TOKEN, Client, LiveJobManager
 from tests.jobmanager.model import submission
+from tests.support.cluster import wait_until
 
 OFTEN = {"execution.checkpointing.interval": "20ms"}
 SERVE = """

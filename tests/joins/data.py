@@ -1,6 +1,5 @@
-"""Random rows and changelogs for the join tests, and DuckDB as their oracle."""
+"""Random rows and changelogs for the join tests."""
 
-import duckdb
 import numpy as np
 import polars as pl
 
@@ -45,13 +44,6 @@ def random_changes(seed, rows, **settings):
         ]
     )
     return changes.sort("at", maintain_order=True).drop("at"), table.filter(~gone).drop("at")
-
-
-def sql(query, **frames):
-    with duckdb.connect(config={"threads": 1}) as connection:
-        for name, frame in frames.items():
-            connection.register(name, frame.to_arrow())
-        return connection.sql(query).pl()
 
 
 def never_negative(changes):

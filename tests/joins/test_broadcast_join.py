@@ -7,8 +7,8 @@ import pytest
 import tailrace as tr
 from tailrace_core.errors import DataError
 from tailrace_operators.joins import broadcast_side
-from tests.joins.data import RUNS, SCHEMA, UNTIMED, random_changes, random_rows, sql
-from tests.support.scenario import Scenario, assert_same_rows
+from tests.joins.data import RUNS, SCHEMA, UNTIMED, random_changes, random_rows
+from tests.support.scenario import Scenario, assert_same_rows, sql
 
 PAIR = {"k": pl.Int64, "v": pl.String}
 

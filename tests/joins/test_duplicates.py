@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 import tailrace as tr
-from tests.joins.data import RUNS, SCHEMA, random_rows, sql
-from tests.support.scenario import Scenario, assert_same_rows
+from tests.joins.data import RUNS, SCHEMA, random_rows
+from tests.support.scenario import Scenario, assert_same_rows, sql
 
 
 @pytest.mark.parametrize(("seed", "backend"), RUNS)

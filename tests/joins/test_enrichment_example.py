@@ -7,8 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tests.joins.data import sql
-from tests.support.scenario import assert_same_rows
+from tests.support.scenario import assert_same_rows, sql
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "enrichment.py"
 

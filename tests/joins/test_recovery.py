@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
-from tests.joins.data import random_rows, sql
-from tests.support.scenario import assert_same_rows
+from tests.joins.data import random_rows
+from tests.support import workload
+from tests.support.scenario import assert_same_rows, sql
 
 ROWS = 40_000
 JOB = f"""
@@ -12,14 +13,7 @@ import os, time
 import polars as pl
 import tailrace as tr
 
-released = os.path.abspath("released")
-
-def trickle(frame):
-    if not os.path.exists(released):
-        time.sleep(frame.height / 4000)
-    while frame["id"].max() >= {ROWS - 8} and not os.path.exists(released):
-        time.sleep(0.05)
-    return frame
+{workload.trickle_code(ROWS)}
 
 env = tr.StreamExecutionEnvironment()
 env.enable_checkpointing("200ms")
@@ -62,7 +56,7 @@ def test_committed_output_equals_duckdb_after_kills(shell):
         run.kill()
         run.wait()
         shell.wait_until_no_process_is_left()
-    shell.write("released", "")
+    workload.release(shell)
     assert "resum" in shell.run("run", "-p", 2, "job.py").stderr.lower()
 
     for name, query in EXPECTED.items():

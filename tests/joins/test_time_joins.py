@@ -8,8 +8,8 @@ import pytest
 
 import tailrace as tr
 from tailrace_operators.joins import chunks, ranged, time_join
-from tests.joins.data import RUNS, SCHEMA, random_rows, sql
-from tests.support.scenario import Scenario, assert_same_rows
+from tests.joins.data import RUNS, SCHEMA, random_rows
+from tests.support.scenario import Scenario, assert_same_rows, sql
 
 EVENT = {"k": pl.Int64, "ts": pl.Int64}
 TIME = pl.col("ts")

@@ -9,8 +9,8 @@ import pytest
 
 import tailrace as tr
 from tailrace_operators.multiset_pages import Entries
-from tests.joins.data import RUNS, SCHEMA, UNTIMED, never_negative, random_changes, random_rows, sql
-from tests.support.scenario import Scenario, assert_same_rows
+from tests.joins.data import RUNS, SCHEMA, UNTIMED, never_negative, random_changes, random_rows
+from tests.support.scenario import Scenario, assert_same_rows, sql
 
 
 @pytest.mark.parametrize("updating", [False, True])

@@ -6,8 +6,8 @@ import pytest
 
 import tailrace as tr
 from tailrace_operators.operator import OUTPUT_ROWS
-from tests.joins.data import RUNS, UNTIMED, random_changes, random_rows, sql
-from tests.support.scenario import Scenario, assert_same_rows
+from tests.joins.data import RUNS, UNTIMED, random_changes, random_rows
+from tests.support.scenario import Scenario, assert_same_rows, sql
 
 PAIR = {"k": pl.Int64, "v": pl.String}
 

@@ -1,6 +1,5 @@
 """State stays inside its budget, and what is deleted or expired gives its space back."""
 
-import time
 import tracemalloc
 
 import numpy as np
@@ -44,10 +43,7 @@ def stored_bytes(cluster):
 
 
 def checkpoint_until_below(cluster, size):
-    deadline = time.monotonic() + 60
-    while stored_bytes(cluster) >= size:
-        assert time.monotonic() < deadline
-        cluster.maintain()
+    cluster.maintain_until(lambda: stored_bytes(cluster) < size)
 
 
 def test_all_kinds_of_state_share_one_budget_through_a_restore(cluster):

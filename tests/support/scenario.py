@@ -1,7 +1,11 @@
-"""Feed a job random batches, with checkpoints and restores between them, as a seed decides."""
+"""Feed a job random batches, with checkpoints and restores between them, as a seed decides.
+
+`sql` gives what DuckDB makes of the same rows, and `assert_same_rows` compares the two.
+"""
 
 import random
 
+import duckdb
 import polars as pl
 from polars.testing import assert_frame_equal
 
@@ -73,3 +77,10 @@ def assert_same_rows(actual, expected):
     """Equal as multisets of rows, floats nearly so. The oracle's integer widths do not matter."""
     assert actual.columns == expected.columns
     assert_frame_equal(actual, expected.cast(actual.schema), check_row_order=False)
+
+
+def sql(query, **frames):
+    with duckdb.connect(config={"threads": 1}) as connection:
+        for name, frame in frames.items():
+            connection.register(name, frame.to_arrow())
+        return connection.sql(query).pl()

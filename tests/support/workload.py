@@ -10,21 +10,31 @@ import polars as pl
 from tests.support.scenario import assert_same_rows
 
 ROWS = 120_000
+
+
+def trickle_code(rows):
+    """Defines `trickle`, for a job that imports os and time, and whose ids count up to `rows`."""
+    return f"""
+released = os.path.abspath("released")
+
+def trickle(frame):
+    if not os.path.exists(released):
+        time.sleep(frame.height / 4000)
+    while frame["id"].max() >= {rows - 8} and not os.path.exists(released):
+        time.sleep(0.05)
+    return frame
+"""
+
+
 JOB = f"""
 import os, sys, time
 from dataclasses import dataclass
 import polars as pl
 import tailrace as tr
 
-released = os.path.abspath("released")
 out = sys.argv[1] if len(sys.argv) > 1 else "out"
 
-def trickle(frame):
-    if not os.path.exists(released):
-        time.sleep(frame.height / 4000)
-    while frame["id"].max() >= {ROWS - 8} and not os.path.exists(released):
-        time.sleep(0.05)
-    return frame
+{trickle_code(ROWS)}
 
 @dataclass
 class Tally:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 import tailrace as tr
-from tests.support.scenario import assert_same_rows
+from tests.support.scenario import assert_same_rows, sql
 from tests.windows import oracle
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sessions.py"
@@ -31,6 +31,6 @@ def test_the_example_equals_duckdb_each_time_it_is_run(tmp_path):
         run = subprocess.run([sys.executable, EXAMPLE], cwd=tmp_path, capture_output=True)
         assert run.returncode == 0, run.stderr.decode()
         rows = pl.read_csv(folder / "clicks.csv", try_parse_dates=True).with_columns(in_ms)
-        for name, sql in [("visits", VISITS), ("busiest", RANKED)]:
+        for name, query in [("visits", VISITS), ("busiest", RANKED)]:
             result = pl.read_parquet(folder / name / "*.parquet").with_columns(in_ms)
-            assert_same_rows(result, oracle.query(sql, rows=rows))
+            assert_same_rows(result, sql(query, rows=rows))

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import tailrace as tr
-from tests.support.scenario import BACKENDS, Scenario, assert_same_rows
+from tests.support.scenario import BACKENDS, Scenario, assert_same_rows, sql
 from tests.windows import oracle
 
 WINDOWS = [
@@ -33,11 +33,7 @@ each_case = pytest.mark.parametrize(("seed", "window", "backend", "key"), CASES)
 BOUNDS = ["window_start", "window_end"]
 
 
-@each_case
-def test_aggregates(seed, window, backend, key):
-    rows = oracle.random_rows(seed, 150)
-    # Without count_distinct the combiner merges far more, so each gets a step of its own.
-    steps = [oracle.AGGREGATES, oracle.DISTINCT]
+def check(seed, window, backend, key, rows, steps):
     with Scenario(seed, backend) as scenario:
         events = scenario.harness.source(oracle.SCHEMA, event_time="ts")
         outputs = [
@@ -48,6 +44,14 @@ def test_aggregates(seed, window, backend, key):
         for output, aggregates in zip(outputs, steps, strict=True):
             expected = oracle.windowed(rows, window, key, aggregates)
             oracle.assert_same_groups(output.rows(), expected, [*key, *BOUNDS])
+
+
+@each_case
+def test_aggregates(seed, window, backend, key):
+    rows = oracle.random_rows(seed, 150)
+    # Without count_distinct the combiner merges far more, so each gets a step of its own.
+    steps = [oracle.AGGREGATES, oracle.DISTINCT]
+    check(seed, window, backend, key, rows, steps)
 
 
 class Ids(tr.AggregateFunction):
@@ -77,16 +81,7 @@ def test_first_last_and_a_function_of_ones_own(seed, window, backend, key):
     rows = oracle.random_rows(seed, 200).unique("ts", maintain_order=True)
     own = {"ids": (Ids().of("id", where="b"), "coalesce(list(id order by id) filter (b), [])")}
     steps = [oracle.in_order("ts"), own]
-    with Scenario(seed, backend) as scenario:
-        events = scenario.harness.source(oracle.SCHEMA, event_time="ts")
-        outputs = [
-            scenario.harness.output(events.key_by(*key).window(window).agg(**oracle.calls(each)))
-            for each in steps
-        ]
-        scenario.feed({events: rows}, pl.col("ts"))
-        for output, aggregates in zip(outputs, steps, strict=True):
-            expected = oracle.windowed(rows, window, key, aggregates)
-            oracle.assert_same_groups(output.rows(), expected, [*key, *BOUNDS])
+    check(seed, window, backend, key, rows, steps)
 
 
 def summary(rows):
@@ -115,11 +110,11 @@ def test_top_n_and_apply(seed, window, backend, key):
             select window_start, window_end, id, ts, k, j, i,
                    rank() over (partition by {labels} order by {order}) as place
             from ({assigned}) qualify place <= 3"""
-        assert_same_rows(top.rows(), oracle.query(ranked, rows=rows))
+        assert_same_rows(top.rows(), sql(ranked, rows=rows))
         summed = f"""
             select {labels}, count(*) as n, sum(id) as ids from ({assigned})
             group by all having n % 3 > 0"""
-        assert_same_rows(applied.rows(), oracle.query(summed, rows=rows))
+        assert_same_rows(applied.rows(), sql(summed, rows=rows))
 
 
 @each_case
