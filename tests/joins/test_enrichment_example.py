@@ -1,8 +1,6 @@
 """The enrichment example, run as a user runs it."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +10,7 @@ from tests.support.scenario import assert_same_rows, sql
 EXAMPLE = Path(__file__).parents[2] / "examples" / "enrichment.py"
 
 
-def test_the_example_equals_duckdb_each_time_it_is_run(tmp_path):
+def test_the_example_equals_duckdb_each_time_it_is_run(shell):
     data = runpy.run_path(str(EXAMPLE))["make_data"]()
     expected = sql(
         """
@@ -31,6 +29,4 @@ def test_the_example_equals_duckdb_each_time_it_is_run(tmp_path):
         **{name: pl.DataFrame(columns).with_row_index() for name, columns in data.items()},
     )
     for _ in range(2):
-        run = subprocess.run([sys.executable, EXAMPLE], cwd=tmp_path, capture_output=True)
-        assert run.returncode == 0, run.stderr.decode()
-        assert_same_rows(pl.read_csv(run.stdout), expected)
+        assert_same_rows(pl.read_csv(shell.python(EXAMPLE).stdout.encode()), expected)

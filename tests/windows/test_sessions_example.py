@@ -1,7 +1,5 @@
 """The clickstream example, run as a user runs it."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -25,11 +23,10 @@ RANKED = f"""
     from ({BUSIEST}) qualify place <= 3"""
 
 
-def test_the_example_equals_duckdb_each_time_it_is_run(tmp_path):
-    folder, in_ms = tmp_path / "out" / "sessions", pl.col(pl.Datetime).dt.epoch("ms")
+def test_the_example_equals_duckdb_each_time_it_is_run(shell):
+    folder, in_ms = shell.cwd / "out" / "sessions", pl.col(pl.Datetime).dt.epoch("ms")
     for _ in range(2):
-        run = subprocess.run([sys.executable, EXAMPLE], cwd=tmp_path, capture_output=True)
-        assert run.returncode == 0, run.stderr.decode()
+        shell.python(EXAMPLE)
         rows = pl.read_csv(folder / "clicks.csv", try_parse_dates=True).with_columns(in_ms)
         for name, query in [("visits", VISITS), ("busiest", RANKED)]:
             result = pl.read_parquet(folder / name / "*.parquet").with_columns(in_ms)
