@@ -87,11 +87,11 @@ def lone(tmp_path):
         yield cluster
 
 
-def restart(cluster, end, **how):
+def restart(cluster, end):
     last = cluster.jobmanagers[-1]
     getattr(last, end)()
     last.wait()
-    return cluster.start_jobmanager(port=last.port, **how)
+    return cluster.start_jobmanager(port=last.port)
 
 
 def test_a_lone_jobmanager_resumes_its_jobs_from_its_own_folder(lone):

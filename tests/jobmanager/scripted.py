@@ -207,11 +207,11 @@ class ScriptedCluster:
         self.now_ms = max(self.now_ms, self.cluster.wake_ms)
         self.post(events.TimePassed())
 
-    def referenced(self, name="job"):
-        """All that the stored record of a job leads to."""
-        record, urls = self.stores[name].record, set()
+    def referenced(self):
+        """All that the stored record of "job" leads to."""
+        record, urls = self.stores["job"].record, set()
         for id_ in () if record is None or record.finished else record.retained:
-            folder = RunFolder(f"/c/{name}", record.run_id).checkpoint_url(id_)
+            folder = RunFolder("/c/job", record.run_id).checkpoint_url(id_)
             manifest, data_url = read_manifest(self.storage, folder)
             urls.add(join_url(folder, "_metadata"))
             urls.update(join_url(data_url, file.name) for file in stored_files(manifest))

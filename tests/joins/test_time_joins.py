@@ -13,9 +13,7 @@ from tests.support.scenario import Scenario, assert_same_rows, sql
 
 EVENT = {"k": pl.Int64, "ts": pl.Int64}
 TIME = pl.col("ts")
-BOTH = "k, a.s, a.v, a.ts, b.s s_right, b.v v_right, b.ts ts_right".replace(
-    "k", "coalesce(a.k, b.k) k"
-)
+BOTH = "coalesce(a.k, b.k) k, a.s, a.v, a.ts, b.s s_right, b.v v_right, b.ts ts_right"
 
 
 @pytest.fixture(params=["eager", "tiny sizes"])

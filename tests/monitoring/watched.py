@@ -55,8 +55,8 @@ def http_session(token=None):
 
 
 class WatchedCluster(Cluster):
-    def __init__(self, folder, config=None):
-        super().__init__(folder, taskmanagers=1, slots=8, config=config)
+    def __init__(self, folder):
+        super().__init__(folder, taskmanagers=1, slots=8)
         self.url = self.jobmanager.wait_for_output(r"web UI is at (\S+)")[1]
         self.http = http_session(self.token)
         self.write("job.py", JOB)
@@ -66,8 +66,8 @@ class WatchedCluster(Cluster):
         assert response.status_code == status, response.text
         return response.json()
 
-    def get(self, path, **how):
-        return self.call("GET", path, **how)
+    def get(self, path):
+        return self.call("GET", path)
 
     def running(self, name):
         job = self.submit("--fresh", "job.py", name)

@@ -18,9 +18,9 @@ def drop_slots(db):
 
 
 class Capture:
-    def __init__(self, db, tables, parallelism=1, dsn=None, config=None, table=None, **options):
+    def __init__(self, db, tables, parallelism=1, dsn=None, table=None, **options):
         self.db = db
-        self.harness = tr.testing.Harness(parallelism, config)
+        self.harness = tr.testing.Harness(parallelism)
         source = tr.PostgresCDC(dsn or db.dsn, **options)
         self.streams = {
             name: self.harness.env.from_source(source.table(name, **(table or {})))

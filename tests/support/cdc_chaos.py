@@ -146,4 +146,3 @@ def run_chaos(cluster, kind, source, target, traffic, rounds, seed):
     for tables in reads:
         assert [count for count, _ in tables] in (counts, [0, 0, 0])
         assert len({total for _, total in tables}) == 1, tables
-    return reads

@@ -32,8 +32,8 @@ class ConfiguredCluster(Shell):
         self._hang_up()
         super().__exit__()
 
-    def start_jobmanager(self, *arguments, port=0, env=None):
-        started = self.start("jobmanager", f"-Djobmanager.rpc.port={port}", *arguments, env=env)
+    def start_jobmanager(self, port=0):
+        started = self.start("jobmanager", f"-Djobmanager.rpc.port={port}")
         started.address = started.wait_for_output(r"listens on (\S+)\.\n")[1]
         started.port = int(started.address.rpartition(":")[2])
         if not self.config.highly_available:
@@ -59,8 +59,8 @@ class ConfiguredCluster(Shell):
         wait_until(lambda: any(map(epoch, self.jobmanagers)), "a leader")
         return max(self.jobmanagers, key=epoch)
 
-    def taskmanager_of(self, job, subtask=0):
-        above = {each.pid for each in psutil.Process(self.slot_pids(job)[subtask]).parents()}
+    def taskmanager_of(self, job):
+        above = {each.pid for each in psutil.Process(self.slot_pids(job)[0]).parents()}
         return next(each for each in self.taskmanagers if each.pid in above)
 
     @property

@@ -21,6 +21,7 @@ BACKENDS = {
     },
 }
 _ROOMY = {"state.backend.rocksdb.memory.fixed-per-slot": "256mb"}
+_RESTARTS = 2
 
 
 class Scenario:
@@ -37,7 +38,7 @@ class Scenario:
     def __exit__(self, *_):
         self.harness.close()
 
-    def feed(self, frames, time_ms=None, restarts=2, finish=True):
+    def feed(self, frames, time_ms=None, finish=True):
         """Push each stream's frame in order, in interleaved pieces of one row and up.
 
         `time_ms` is an expression that gives event time in milliseconds. With it, watermarks move
@@ -46,7 +47,7 @@ class Scenario:
         pieces = {stream: self._cut(frame) for stream, frame in frames.items()}
         turns = [stream for stream, cut in pieces.items() for _ in cut]
         self.random.shuffle(turns)
-        restart_at = set(self.random.sample(range(len(turns)), min(restarts, len(turns))))
+        restart_at = set(self.random.sample(range(len(turns)), min(_RESTARTS, len(turns))))
         for turn, stream in enumerate(turns):
             self.harness.push(stream, pieces[stream].pop(0))
             timed = time_ms is not None and stream.shape.time is not None

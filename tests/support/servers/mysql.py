@@ -71,8 +71,8 @@ class _Family(Server):
             return False
         return True
 
-    def dsn(self, database="", user="test", port=None):
-        return f"mysql://{user}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
+    def dsn(self, database="", user="test"):
+        return f"mysql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
         name = f"test_{uuid.uuid4().hex[:12]}"
@@ -141,13 +141,13 @@ class Database:
                 while cursor.nextset():
                     pass
 
-    def rows(self, query, parameters=None):
+    def rows(self, query):
         with self.connect() as connection, connection.cursor() as cursor:
-            cursor.execute(query, parameters)
+            cursor.execute(query)
             return list(cursor.fetchall())
 
-    def value(self, query, parameters=None):
-        return self.rows(query, parameters)[0][0]
+    def value(self, query):
+        return self.rows(query)[0][0]
 
 
 def series(count):
