@@ -36,7 +36,7 @@ def test_state_with_no_step_is_dropped_only_when_asked(cluster):
     savepoint = stop(cluster, cluster.submit("job.py"))
     workload.release(cluster)
     cluster.write("job.py", workload.JOB.replace('"milestones":', "#"))
-    assert "-n" in cluster.run("run", "-s", savepoint, "job.py", status=1).stderr
+    assert "Use -n to drop" in cluster.run("run", "-s", savepoint, "job.py", status=1).stderr
     cluster.run("run", "-s", savepoint, "-n", "job.py")
     workload.check_output(cluster, names=["copy", "windows", "items"])
 

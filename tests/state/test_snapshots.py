@@ -165,7 +165,9 @@ def test_a_damaged_local_copy_is_downloaded_instead(cluster):
     put(cluster, ALL)
     cluster.checkpoint()
     cluster.close()
-    for copy in cluster.folder.glob("one/*/copies/*"):
+    copies = list(cluster.folder.glob("one/*/copies/*"))
+    assert copies
+    for copy in copies:
         damaged = copy.read_bytes()[::-1]
         copy.unlink()
         copy.write_bytes(damaged)
