@@ -4,6 +4,7 @@ Invariant: a stream is always drained, so a packet never waits behind a task tha
 it. Credits bound what that can pile up. A broken stream fails the attempt.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
@@ -27,6 +28,7 @@ _METHOD = "Send"
 _SENDER = "tailrace-sender-bin"
 # A batch brings one of each for every peer, and a small message costs as much as one that has all.
 _SENT_TOGETHER = (Batch, Credit, Pace, Progress)
+_TOGETHER_S = 0.005
 
 
 class Exchange:
@@ -49,6 +51,7 @@ class Exchange:
             peer: SimpleQueue() for peer in range(parallelism) if peer != slot.subtask
         }
         self._unsent: defaultdict[int, Packet] = defaultdict(list)
+        self._unsent_since = 0.0
         # gRPC ends a call once nothing refers to it or to its channel.
         self._calls: list[tuple[grpc.Channel, grpc.Future[bytes]]] = []
         self.address = ""
@@ -74,11 +77,15 @@ class Exchange:
 
     def send(self, peer: int, packet: Packet) -> None:
         """Rows, and what goes with them, wait for `flush`. All else leaves at once."""
+        if not self._unsent:
+            self._unsent_since = time.monotonic()
         self._unsent[peer] += packet
         if not all(isinstance(element, _SENT_TOGETHER) for _, element in packet):
             self._queues[peer].put(self._unsent.pop(peer))
 
-    def flush(self) -> None:
+    def flush(self, more_may_follow: bool = False) -> None:
+        if more_may_follow and time.monotonic() < self._unsent_since + _TOGETHER_S:
+            return
         while self._unsent:
             peer, packet = self._unsent.popitem()
             self._queues[peer].put(packet)

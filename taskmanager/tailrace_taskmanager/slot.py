@@ -35,8 +35,6 @@ from tailrace_taskmanager.surroundings import Surroundings
 
 # By name, as a job's own code is: nothing here depends on what they load.
 _WARM_UPS = ("tailrace_state.warm:warm_up", "tailrace_connectors.files.text.warm:warm_up")
-# A busy slot sends no more often than this. One that runs out of work sends at once.
-_SEND_EVERY_S = 0.005
 
 
 def preload() -> None:
@@ -91,13 +89,11 @@ class _Slot:
 
     def run(self) -> NoReturn:
         self._restore()
-        began = send_due = tick_due = metrics_due = time.monotonic()
+        began = tick_due = metrics_due = time.monotonic()
         while True:
             worked = self._started and self._dataflow.step()
-            if (now := time.monotonic()) >= send_due or not worked:
-                send_due = now + _SEND_EVERY_S
-                self._exchange.flush()
-            if now >= tick_due:
+            self._exchange.flush(more_may_follow=worked)
+            if (now := time.monotonic()) >= tick_due:
                 tick_due = now + SHORTEST_INTERVAL_S
                 self._report_log()
                 if now >= metrics_due:
