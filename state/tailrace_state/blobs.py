@@ -70,7 +70,7 @@ class Blobs:
     def to_series(self, name: str = "", validity: Any = None) -> pl.Series:
         # Shown an Arrow array as such, Polars imports pyarrow.compute, which takes each slot 0.1 s.
         array = SimpleNamespace(__arrow_c_array__=self.to_arrow(validity).__arrow_c_array__)
-        return pl.Series(name, array)
+        return pl.Series(array).alias(name)
 
 
 @dataclass(slots=True)

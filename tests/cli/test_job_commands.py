@@ -48,6 +48,7 @@ def test_savepoint_rescale_stop_inspect_and_restore(cluster):
     (table,) = cluster.json("state", "export", path, "exported")
     keys = duckdb.execute("select n from read_parquet(?) order by n", [table["url"]]).fetchall()
     assert [n for (n,) in keys] == so_far
+    assert duckdb.read_parquet(table["url"]).columns == ["n", "_key_bytes", "_key_group"]
 
     total = max(so_far) + 200
     refusal = cluster.run("run", "-d", "-s", early, "count.py", "moved", total, status=1)
