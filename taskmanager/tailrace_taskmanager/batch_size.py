@@ -9,7 +9,6 @@ _MAX_ROWS = 131_072
 _MAX_BYTES = 8 << 20
 _TARGET_S = 0.05
 _MAX_LOAD = 2
-_MAX_GROWTH = 8
 _BEYOND_NOISE = 10
 
 
@@ -40,7 +39,7 @@ class BatchSize:
         if seconds > _BEYOND_NOISE * target_s:
             self._rates.clear()
         self._rates.append(rows / max(seconds, 1e-6))
-        affordable = min(int(max(self._rates) * target_s), _MAX_GROWTH * self.rows)
+        affordable = min(int(max(self._rates) * target_s), 2 * self.rows)
         if seconds <= target_s:
             affordable = max(self.rows, affordable)
         fitting = rows * _MAX_BYTES // max(size_bytes, 1)
