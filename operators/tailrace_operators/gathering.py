@@ -7,6 +7,7 @@ from collections import deque
 
 LONGEST_S = 0.05
 _WORTHWHILE_ROWS = 16
+_PAUSE_S = 0.2
 
 
 class Gathering:
@@ -15,8 +16,11 @@ class Gathering:
         self._readings: deque[tuple[float, int]] = deque(maxlen=16)
 
     def note(self, now_s: float, rows: int) -> None:
-        if rows:
-            self._readings.append((now_s, rows))
+        if not rows:
+            return
+        if self._readings and now_s - self._readings[-1][0] > _PAUSE_S:
+            self._readings.clear()  # Counted in, a pause would make a busy source look slow.
+        self._readings.append((now_s, rows))
 
     def wait_s(self, now_s: float) -> float:
         """For a source that has run dry: until a worthwhile batch is likely to have come."""

@@ -24,6 +24,7 @@ def test_a_trickle_waits_no_longer_than_the_limit_and_not_after_a_quiet_spell():
     assert gathering.wait_s(1.06) == 0
 
 
-def test_one_small_reading_does_not_slow_a_busy_source():
+def test_neither_a_pause_nor_one_small_reading_slows_a_busy_source():
+    assert after([(0.0, 100), (10.0, 100), (10.01, 100)]).wait_s(10.011) == 0
     gathering = after([*((n / 100, 1000) for n in range(100)), (1.0, 1)])
     assert gathering.wait_s(1.001) == 0
