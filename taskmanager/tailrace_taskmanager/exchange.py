@@ -4,8 +4,7 @@ Invariant: a stream is always drained, so a packet never waits behind a task tha
 it. Credits bound what that can pile up. A broken stream fails the attempt.
 """
 
-import time
-from collections import defaultdict
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
@@ -50,8 +49,8 @@ class Exchange:
         self._queues: dict[int, SimpleQueue[Packet]] = {
             peer: SimpleQueue() for peer in range(parallelism) if peer != slot.subtask
         }
-        self._unsent: defaultdict[int, Packet] = defaultdict(list)
-        self._unsent_since = 0.0
+        self._send_now = {peer: threading.Event() for peer in self._queues}
+        self._unflushed: set[int] = set()
         # gRPC ends a call once nothing refers to it or to its channel.
         self._calls: list[tuple[grpc.Channel, grpc.Future[bytes]]] = []
         self.address = ""
@@ -67,33 +66,35 @@ class Exchange:
 
     def connect(self, addresses: Sequence[str]) -> None:
         metadata = (*rpc.credentials(self._token), (_SENDER, self._slot.SerializeToString()))
-        for peer, queue in self._queues.items():
+        for peer in self._queues:
             # gRPC answers pings without the GIL, so a busy peer is not taken for a lost one.
             channel = rpc.sync_channel(addresses[peer], self._tls, pings=True)
             method: Any = channel.stream_unary(f"/{_SERVICE}/{_METHOD}")
-            call = method.future(self._encode(queue), metadata=metadata)
+            call = method.future(self._encode(peer), metadata=metadata)
             call.add_done_callback(self._on_broken(peer, addresses[peer]))
             self._calls.append((channel, call))
 
     def send(self, peer: int, packet: Packet) -> None:
-        """Rows, and what goes with them, wait for `flush`. All else leaves at once."""
-        if not self._unsent:
-            self._unsent_since = time.monotonic()
-        self._unsent[peer] += packet
-        if not all(isinstance(element, _SENT_TOGETHER) for _, element in packet):
-            self._queues[peer].put(self._unsent.pop(peer))
+        """Rows, and what goes with them, wait briefly for more. All else leaves at once."""
+        may_wait = all(isinstance(element, _SENT_TOGETHER) for _, element in packet)
+        self._queues[peer].put(packet)
+        if may_wait:
+            self._unflushed.add(peer)
+        else:
+            self._send_now[peer].set()
 
-    def flush(self, more_may_follow: bool = False) -> None:
-        if more_may_follow and time.monotonic() < self._unsent_since + _TOGETHER_S:
-            return
-        while self._unsent:
-            peer, packet = self._unsent.popitem()
-            self._queues[peer].put(packet)
+    def flush(self) -> None:
+        """No more is coming for now."""
+        while self._unflushed:
+            self._send_now[self._unflushed.pop()].set()
 
-    def _encode(self, queue: SimpleQueue[Packet]) -> Iterator[bytes]:
+    def _encode(self, peer: int) -> Iterator[bytes]:
+        queue, send_now = self._queues[peer], self._send_now[peer]
         try:
             while True:
                 packet = queue.get()
+                send_now.wait(_TOGETHER_S)
+                send_now.clear()
                 while not queue.empty():
                     packet += queue.get()
                 yield encode_packet(packet)

@@ -92,7 +92,6 @@ class _Slot:
         began = tick_due = metrics_due = time.monotonic()
         while True:
             worked = self._started and self._dataflow.step()
-            self._exchange.flush(more_may_follow=worked)
             if (now := time.monotonic()) >= tick_due:
                 tick_due = now + SHORTEST_INTERVAL_S
                 self._report_log()
@@ -100,6 +99,7 @@ class _Slot:
                     metrics_due = now + refresh_interval_s(now - began)
                     self._report_metrics()
             if not worked:
+                self._exchange.flush()
                 self._wait(tick_due - time.monotonic())
             for _ in range(self._inbox.qsize()):
                 self._inbox.get()()

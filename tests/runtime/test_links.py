@@ -10,6 +10,7 @@ import pytest
 from tailrace_core import rpc
 from tailrace_core.errors import OutageError
 from tailrace_proto.worker_pb2 import SlotId
+from tailrace_taskmanager import exchange
 from tailrace_taskmanager.elements import Barrier, Credit, Pace
 from tailrace_taskmanager.exchange import Exchange
 from tailrace_taskmanager.slot_settings import SlotSettings
@@ -39,13 +40,17 @@ def link():
     )
     yield sender, receiver, arrived, failures
     sender._queues[1].put(None)  # Ends the thread that waits for its next packet.
-    for exchange in (sender, receiver):
-        exchange._server.stop(None).wait()
+    sender._send_now[1].set()
+    for each in (sender, receiver):
+        each._server.stop(None).wait()
 
 
-def test_what_goes_with_rows_shares_a_message_and_no_barrier_overtakes_it(link):
+def test_what_goes_with_rows_shares_a_message_and_no_barrier_overtakes_it(monkeypatch, link):
     sender, receiver, arrived, _ = link
     sender.connect([sender.address, receiver.address])
+    sender.send(1, [(0, Pace(2))])
+    assert arrived.get(timeout=60) == [(0, Pace(2))], "a busy slot does not flush"
+    monkeypatch.setattr(exchange, "_TOGETHER_S", 3600)
     sender.send(1, [(0, Credit(1, 5))])
     sender.send(1, [(0, Pace(3))])
     sender.flush()

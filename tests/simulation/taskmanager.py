@@ -178,7 +178,7 @@ class Exchange:
     def send(self, peer, packet):
         self._streams[peer].send(packet)
 
-    def flush(self, more_may_follow):
+    def flush(self):
         pass
 
     def reset(self):
