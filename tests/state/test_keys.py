@@ -103,9 +103,16 @@ def test_consecutive_keys_spread_evenly():
     assert 850 < counts.min() <= counts.max() < 1150
 
 
-def test_strings_sort_as_bytes():
+@pytest.mark.parametrize(
+    "stems",
+    [
+        [b"", b"\0" * 9, b"\xff" * 17],
+        *([bytes([first]) + b"same" * times for first in (0, 200)] for times in range(8)),
+        [b"\0" * 30],
+    ],
+)
+def test_strings_sort_as_bytes(stems):
     choose = random.Random(1)
-    stems = [b"", b"\0" * 9, b"\xff" * 17]
     strings = [
         choose.choice(stems) + bytes(choose.choices(b"\0\1\x80\xff", k=choose.randrange(12)))
         for _ in range(5000)
