@@ -94,8 +94,9 @@ class Outlet:
         groups = encode_keys(element.frame, self._edge.key, key_groups).groups
         subtasks = subtask_of(groups, key_groups, parallelism).astype(np.int64, copy=False)
         order, starts = order_by_subtask(subtasks, parallelism)
-        ordered = element.take(order)
-        for subtask in np.flatnonzero(np.diff(starts)).tolist():
+        receivers = np.flatnonzero(np.diff(starts)).tolist()
+        ordered = element.take(order) if len(receivers) > 1 else element
+        for subtask in receivers:
             start = int(starts[subtask])
             yield subtask, ordered.slice(start, int(starts[subtask + 1]) - start)
 
