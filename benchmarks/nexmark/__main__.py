@@ -3,6 +3,7 @@
 Invariant: one job runs at a time, and nothing is generated or checked while one is timed.
 """
 
+import os
 import shutil
 import signal
 import time
@@ -19,7 +20,7 @@ from benchmarks.measure import end_descendants
 from benchmarks.nexmark import results
 from benchmarks.nexmark.answers import ANSWERS, check
 from benchmarks.nexmark.engines import Engine, Flink, Tailrace, Timing
-from benchmarks.nexmark.events import generate
+from benchmarks.nexmark.events import files, generate
 from benchmarks.report import describe_machine
 
 ENTRANTS = {"tailrace": Tailrace, "flink_sql": Flink}
@@ -54,6 +55,11 @@ class Course:
     def time(self, engine: Engine, query: str, events: int) -> tuple[Timing, Path]:
         data = generate(HOME / "data", events, ANSWERS[query].tables)
         shutil.rmtree(self.scratch / "out", ignore_errors=True)
+        # The system drops idle files from its cache, and the disk is not what is compared.
+        for table in ANSWERS[query].tables:
+            for path in files(data, table, header=not isinstance(engine, Flink)).iterdir():
+                with path.open("rb") as source, open(os.devnull, "wb") as nowhere:
+                    shutil.copyfileobj(source, nowhere)
         return engine.run(query, data, None if self.discard else self.scratch / "out"), data
 
     def problem(self, engine: Engine, query: str, data: Path) -> str | None:
