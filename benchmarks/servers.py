@@ -16,9 +16,5 @@ def running[S: Server](kind: type[S], folder: Path, *options: Any, **named: Any)
     if reason := why_missing(kind):
         raise SystemExit(reason)
     folder.mkdir(parents=True, exist_ok=True)
-    server = kind(folder, *options, **named)
-    try:
-        server.start()
+    with kind(folder, *options, **named) as server:
         yield server
-    finally:
-        server.stop()
